@@ -1,0 +1,30 @@
+/* Numbers between text, exact values and the bytes of an element type. */
+#pragma once
+
+#include "base/types.h"
+
+struct number {
+    enum { NUMBER_REAL, NUMBER_SIGNED, NUMBER_UNSIGNED } kind;
+    union {
+        double real; /* from a bare JSON number, so possibly rounded */
+        int64_t i64;
+        uint64_t u64;
+    };
+};
+
+/* Converts to `type`, or says why it does not fit. The error has no field. */
+bool number_store(struct number number, kjit_type type, void *element, struct error *error);
+struct number number_load(kjit_type type, const void *element);
+double number_as_double(struct number number);
+
+/* Reads the strings that stand for numbers: "nan", "inf", "-inf" and decimal integers. */
+bool number_from_string(const char *text, struct number *number);
+
+/* Reads one JSON number and returns its end, or NULL. The text must end in a byte that is no part
+ * of a number. */
+const char *number_scan(const char *text, double *value);
+
+#define NUMBER_TEXT_MAX 32
+
+/* Writes one element as JSON that reads back to the same bits, and returns its length. */
+size_t number_print(kjit_type type, const void *element, char text[NUMBER_TEXT_MAX]);
