@@ -6,6 +6,7 @@
 #include <cjson/cJSON.h>
 
 #define JSON_MAX_DEPTH 64
+#define JSON_MAX_NODES 8000000
 
 enum json_mode {
     JSON_PLAIN,
@@ -18,6 +19,10 @@ enum json_mode {
  * byte-order mark. Syntax errors give line and column and have no field; a repeated key has one.
  * `text[size]` must be readable and be NUL or a newline. */
 cJSON *json_parse(const char *text, size_t size, enum json_mode mode, struct error *error);
+
+/* The same, but well-formed JSON is returned even when `error` is set, so that the refusal can
+ * carry the request's id. */
+cJSON *json_parse_suspect(const char *text, size_t size, enum json_mode mode, struct error *error);
 
 /* The doubles of a packed list, or NULL for any other node. */
 const double *json_packed(const cJSON *node, size_t *count);
@@ -44,3 +49,8 @@ bool json_as_u64(const cJSON *node, uint64_t low, uint64_t high, uint64_t *value
 
 /* The entry of the NULL-ended `names` that `word` is most likely a misspelling of, or NULL. */
 const char *nearest_name(const char *word, const char *const *names);
+bool names_include(const char *const *names, const char *name); /* takes NULL for none */
+
+/* Fails with: unknown NOUN "word", and the nearest of `names` or else all of them. */
+bool fail_unknown(struct error *error, kjit_status kind, const char *field, const char *noun,
+                  const char *word, const char *const *names);

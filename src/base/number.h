@@ -20,9 +20,8 @@ double number_as_double(struct number number);
 /* Reads the strings that stand for numbers: "nan", "inf", "-inf" and decimal integers. */
 bool number_from_string(const char *text, struct number *number);
 
-/* Reads one JSON number and returns its end, or NULL. The text must end in a byte that is no part
- * of a number. */
-const char *number_scan(const char *text, double *value);
+/* From here on, a double no longer tells neighbouring integers apart. */
+#define EXACT_INTEGER_LIMIT 9007199254740992.0
 
 #define NUMBER_TEXT_MAX 32
 

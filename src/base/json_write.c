@@ -1,0 +1,111 @@
+#include "base/json_write.h"
+
+#include "base/number.h"
+#include "base/utf8.h"
+
+#include <string.h>
+
+static void put_escape(struct bytes *out, char c) {
+    static const char plain[] = "\"\\\n\r\t", letters[] = "\"\\nrt";
+    const char *known = c ? strchr(plain, c) : NULL;
+    if (known)
+        bytes_append(out, (char[]){'\\', letters[known - plain]}, 2);
+    else
+        bytes_printf(out, "\\u%04x", (unsigned char)c < 0x20 ? (unsigned)c : 0xfffd);
+}
+
+void json_put_text(struct bytes *out, const char *text, size_t size) {
+    bytes_put(out, "\"");
+    size_t copied = 0;
+    for (size_t at = 0; at < size;) {
+        char c = text[at];
+        size_t length = (unsigned char)c < 0x20 || c == '"' || c == '\\'
+                            ? 0
+                            : utf8_length(text + at, size - at);
+        if (!length) {
+            bytes_append(out, text + copied, at - copied);
+            put_escape(out, c);
+            copied = ++at;
+        }
+        at += length;
+    }
+    if (size)
+        bytes_append(out, text + copied, size - copied);
+    bytes_put(out, "\"");
+}
+
+void json_put_string(struct bytes *out, const char *text) {
+    json_put_text(out, text, strlen(text));
+}
+
+void json_put_shape(struct bytes *out, const struct shape *shape) {
+    json_put_elements(out, KJIT_U64, shape->dims, shape->rank);
+}
+
+static void put_element(struct bytes *out, kjit_type type, const void *element) {
+    size_t start = out->size;
+    size_t length = number_print(type, element, bytes_extend(out, NUMBER_TEXT_MAX));
+    bytes_truncate(out, start + length);
+}
+
+void json_put_elements(struct bytes *out, kjit_type type, const void *elements, uint64_t count) {
+    size_t size = type_size(type);
+    bytes_put(out, "[");
+    for (uint64_t i = 0; i < count; i++) {
+        if (i)
+            *(char *)bytes_extend(out, 1) = ',';
+        put_element(out, type, (const char *)elements + i * size);
+    }
+    bytes_put(out, "]");
+}
+
+void json_put_tree(struct bytes *out, const cJSON *node) {
+    if (cJSON_IsString(node)) {
+        json_put_string(out, node->valuestring);
+    } else if (cJSON_IsNumber(node)) {
+        put_element(out, KJIT_F64, &node->valuedouble);
+    } else if (cJSON_IsRaw(node)) {
+        bytes_put(out, node->valuestring);
+    } else if (cJSON_IsArray(node) || cJSON_IsObject(node)) {
+        bool object = cJSON_IsObject(node);
+        bytes_put(out, object ? "{" : "[");
+        for (const cJSON *child = node->child; child; child = child->next) {
+            if (object) {
+                json_put_string(out, child->string);
+                bytes_put(out, ":");
+            }
+            json_put_tree(out, child);
+            bytes_put(out, child->next ? "," : "");
+        }
+        bytes_put(out, object ? "}" : "]");
+    } else {
+        bytes_put(out, cJSON_IsTrue(node) ? "true" : cJSON_IsFalse(node) ? "false" : "null");
+    }
+}
+
+void json_put_error(struct bytes *out, int code, const struct error *error) {
+    bytes_printf(out, "{\"code\":%d,\"message\":", code);
+    json_put_string(out, error->message);
+    bytes_printf(out, ",\"data\":{\"kind\":\"%s\"", error_kind_name(error->kind));
+    if (error->field[0]) {
+        bytes_put(out, ",\"field\":");
+        json_put_string(out, error->field);
+    }
+    if (error->log) {
+        bytes_put(out, ",\"log\":");
+        json_put_string(out, error->log);
+    }
+    bytes_put(out, "}}");
+}
+
+static const char *string_member(const cJSON *object, const char *key) {
+    return cJSON_GetStringValue(json_get(object, key));
+}
+
+void json_read_error(const cJSON *object, struct error *error) {
+    const cJSON *data = json_get(object, "data");
+    const char *message = string_member(object, "message"), *log = string_member(data, "log");
+    fail(error, error_kind_from_name(string_member(data, "kind")), string_member(data, "field"),
+         "%s", message ? message : "an error with no message");
+    error->log = log ? strdup(log) : NULL;
+}

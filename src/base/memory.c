@@ -1,0 +1,163 @@
+#include "base/memory.h"
+
+#include <stdalign.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void *required(void *memory) {
+    if (!memory)
+        abort();
+    return memory;
+}
+
+void *xcalloc(size_t count, size_t size) {
+    return required(calloc(count ? count : 1, size ? size : 1));
+}
+
+void *xrealloc(void *memory, size_t size) {
+    return required(realloc(memory, size ? size : 1));
+}
+
+char *xstrdup(const char *text) {
+    return required(strdup(text));
+}
+
+static char *__attribute__((format(printf, 1, 0))) formatted(const char *format, va_list values) {
+    char *text;
+    return required(vasprintf(&text, format, values) < 0 ? NULL : text);
+}
+
+char *xasprintf(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    char *text = formatted(format, values);
+    va_end(values);
+    return text;
+}
+
+bool bytes_reserve(struct bytes *bytes, size_t extra) {
+    if (extra < bytes->capacity - bytes->size)
+        return true;
+    if (extra > SIZE_MAX / 4 - bytes->size)
+        return false;
+    size_t capacity = max_u64(bytes->size + extra + 1, max_u64(2 * bytes->capacity, 256));
+    char *data = realloc(bytes->data, capacity);
+    if (!data)
+        return false;
+    data[bytes->size] = '\0';
+    bytes->data = data;
+    bytes->capacity = capacity;
+    return true;
+}
+
+void *bytes_extend(struct bytes *bytes, size_t size) {
+    char *start = required(bytes_reserve(bytes, size) ? bytes->data + bytes->size : NULL);
+    bytes->size += size;
+    start[size] = '\0';
+    return start;
+}
+
+void bytes_append(struct bytes *bytes, const void *data, size_t size) {
+    void *start = bytes_extend(bytes, size);
+    if (size)
+        memcpy(start, data, size);
+}
+
+void bytes_put(struct bytes *bytes, const char *text) {
+    bytes_append(bytes, text, strlen(text));
+}
+
+void bytes_put_u64(struct bytes *bytes, uint64_t value) {
+    char digits[20];
+    size_t count = format_u64(value, digits);
+    bytes_append(bytes, digits, count);
+}
+
+size_t format_u64(uint64_t value, char digits[20]) {
+    size_t count = 1;
+    for (uint64_t rest = value; rest >= 10; rest /= 10)
+        count++;
+    for (size_t i = count; i-- > 0; value /= 10)
+        digits[i] = (char)('0' + value % 10);
+    return count;
+}
+
+void bytes_printf(struct bytes *bytes, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    char *text = formatted(format, values);
+    va_end(values);
+    bytes_put(bytes, text);
+    free(text);
+}
+
+void bytes_truncate(struct bytes *bytes, size_t size) {
+    bytes->size = size;
+    if (bytes->data)
+        bytes->data[size] = '\0';
+}
+
+void bytes_drop_front(struct bytes *bytes, size_t size) {
+    if (size && size < bytes->size)
+        memmove(bytes->data, bytes->data + size, bytes->size - size);
+    bytes_truncate(bytes, bytes->size - size);
+}
+
+void bytes_free(struct bytes *bytes) {
+    free(bytes->data);
+    *bytes = (struct bytes){0};
+}
+
+struct arena_block {
+    struct arena_block *next;
+    size_t size;
+    alignas(max_align_t) char data[];
+};
+
+#define ARENA_FIRST_BLOCK 4000
+#define ARENA_LARGEST_BLOCK 64000
+
+void *arena_alloc(struct arena *arena, size_t size) {
+    size = round_up(size, alignof(max_align_t));
+    struct arena_block *block = arena->blocks;
+    if (!block || size > block->size - arena->used) {
+        size_t usual = block ? min_u64(4 * block->size, ARENA_LARGEST_BLOCK) : ARENA_FIRST_BLOCK;
+        size_t block_size = max_u64(size, usual);
+        block = required(malloc(sizeof *block + block_size));
+        block->next = arena->blocks;
+        block->size = block_size;
+        *arena = (struct arena){.blocks = block};
+    }
+    void *memory = block->data + arena->used;
+    arena->used += size;
+    return memset(memory, 0, size);
+}
+
+void *arena_copy(struct arena *arena, const void *data, size_t size) {
+    void *copy = arena_alloc(arena, size);
+    return size ? memcpy(copy, data, size) : copy;
+}
+
+char *arena_strdup(struct arena *arena, const char *text) {
+    return arena_copy(arena, text, strlen(text) + 1);
+}
+
+char *arena_printf(struct arena *arena, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    char *text = formatted(format, values);
+    va_end(values);
+    char *copy = arena_strdup(arena, text);
+    free(text);
+    return copy;
+}
+
+void arena_free(struct arena *arena) {
+    for (struct arena_block *block = arena->blocks, *next; block; block = next) {
+        next = block->next;
+        free(block);
+    }
+    *arena = (struct arena){0};
+}

@@ -1,0 +1,37 @@
+#include "base/spin.h"
+
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+/* A client, the front and the executor each need a core to poll on, and the rest needs one too. */
+#define CORES_TO_POLL_FREELY 4
+
+uint64_t clock_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * SECONDS + (uint64_t)now.tv_nsec;
+}
+
+void spin_init(struct spin *spin) {
+    const char *setting = getenv("KJIT_SPIN");
+    cpu_set_t cores;
+    if (setting && strcmp(setting, "0") == 0)
+        *spin = (struct spin){0};
+    else if (sched_getaffinity(0, sizeof cores, &cores) == 0 &&
+             CPU_COUNT(&cores) < CORES_TO_POLL_FREELY)
+        *spin = (struct spin){.idle_ns = 50 * MICROSECONDS, .awaiting_ns = 100 * MICROSECONDS};
+    else
+        *spin = (struct spin){.idle_ns = 300 * MICROSECONDS,
+                              .awaiting_ns = 3 * MILLISECONDS,
+                              .hold_ns = 50 * MICROSECONDS};
+}
+
+bool spin_again(const struct spin *spin, uint64_t ns_since_work, bool awaiting) {
+    if (ns_since_work >= (awaiting ? spin->awaiting_ns : spin->idle_ns))
+        return false;
+    if (ns_since_work >= spin->hold_ns)
+        sched_yield();
+    return true;
+}

@@ -1,0 +1,144 @@
+/* Numbers, JSON and base64, against the C library as the reference. */
+#include "base/base64.h"
+#include "base/decimal.h"
+#include "base/json_write.h"
+#include "base/value.h"
+
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+static uint64_t next_random(uint64_t *state) {
+    *state = *state * 6364136223846793005 + 1442695040888963407;
+    return *state ^ *state >> 32;
+}
+
+static void assert_reads_back(kjit_type type, uint64_t bits) {
+    if (isnan(number_as_double(number_load(type, &bits))))
+        return;
+    char text[NUMBER_TEXT_MAX + 1] = {0};
+    number_print(type, &bits, text);
+    struct error error = {0};
+    struct value value;
+    cJSON *node = json_parse(text, strlen(text), JSON_PLAIN, &error);
+    uint64_t read = 0;
+    assert_true(node && value_parse(node, NULL, NULL, &value, &error));
+    assert_true(number_store(value.number, type, &read, &error));
+    assert_memory_equal(&read, &bits, type_size(type));
+    cJSON_Delete(node);
+}
+
+static void every_type_prints_what_reads_back(void **unused) {
+    (void)unused;
+    uint64_t state = 1;
+    for (kjit_type type = KJIT_I8; type <= KJIT_F64; type++)
+        for (uint64_t i = 0; i < 65536; i++)
+            assert_reads_back(type, type_size(type) <= 2 ? i : next_random(&state));
+    for (int i = 0; i < 200000; i++) {
+        double everyday = ldexp((double)(next_random(&state) >> 11), -53 + i % 120 - 60);
+        uint64_t bits;
+        memcpy(&bits, &everyday, sizeof bits);
+        assert_reads_back(KJIT_F64, bits);
+    }
+}
+
+static void decimals_are_short(void **unused) {
+    (void)unused;
+    static const char *const texts[] = {
+        "0.1",    "0.30000000000000004",   "-0.0", "40", "1e22", "1e-7", "0.00025",
+        "1234.5", "1.7976931348623157e308"};
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        char text[NUMBER_TEXT_MAX] = {0};
+        decimal_print(strtod(texts[i], NULL), false, text);
+        assert_string_equal(text, texts[i]);
+    }
+}
+
+static void scanning_agrees_with_strtod(void **unused) {
+    (void)unused;
+    uint64_t state = 2;
+    for (int i = 0; i < 300000; i++) {
+        char text[80];
+        unsigned long long whole = next_random(&state) >> next_random(&state) % 64;
+        unsigned long long fraction = next_random(&state) >> next_random(&state) % 64;
+        snprintf(text, sizeof text, "%s%llu.%llue%d", i % 2 ? "-" : "", whole % 100000, fraction,
+                 i % 81 - 40);
+        double scanned, expected = strtod(text, NULL);
+        assert_ptr_equal(decimal_scan(text, &scanned), text + strlen(text));
+        assert_memory_equal(&scanned, &expected, sizeof scanned);
+    }
+}
+
+static void halves_round_to_even(void **unused) {
+    (void)unused;
+    static const struct {
+        double value;
+        kjit_type type;
+        uint16_t bits;
+    } cases[] = {{2049, KJIT_F16, 0x6800}, {2051, KJIT_F16, 0x6802}, {65519, KJIT_F16, 0x7bff},
+                 {0x1p-25, KJIT_F16, 0},   {0x3p-25, KJIT_F16, 2},   {257, KJIT_BF16, 0x4380}};
+    struct error error = {0};
+    uint16_t bits;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        assert_true(number_store((struct number){NUMBER_REAL, .real = cases[i].value},
+                                 cases[i].type, &bits, &error));
+        assert_int_equal(bits, cases[i].bits);
+    }
+    assert_false(
+        number_store((struct number){NUMBER_REAL, .real = 65520}, KJIT_F16, &bits, &error));
+}
+
+static void packed_lists_keep_their_place(void **unused) {
+    (void)unused;
+    struct bytes text = {0};
+    bytes_put(&text, "{\"short\":[[1],\"[\"],\"long\":[");
+    for (int i = 0; i < 1000; i++)
+        bytes_printf(&text, "%d.5, ", i);
+    bytes_put(&text, "-1],\n\"after\":[2]}");
+    struct error error = {0};
+    cJSON *root = json_parse(text.data, text.size, JSON_PACK_NUMBERS, &error);
+    size_t count = 0;
+    const double *numbers = json_packed(json_get(root, "long"), &count);
+    assert_int_equal(count, 1001);
+    assert_true(numbers && numbers[999] == 999.5 && cJSON_IsArray(json_get(root, "after")));
+    cJSON_Delete(root);
+
+    text.data[text.size - 3] = '?';
+    assert_null(json_parse(text.data, text.size, JSON_PACK_NUMBERS, &error));
+    assert_non_null(strstr(error.message, "line 2, column 10"));
+    bytes_free(&text);
+}
+
+static void base64_round_trips(void **unused) {
+    (void)unused;
+    uint8_t data[64], decoded[66];
+    size_t size;
+    for (size_t length = 0; length < sizeof data; length++) {
+        data[length] = (uint8_t)(length * 37 + 200);
+        struct bytes text = {0};
+        base64_put(&text, data, length);
+        assert_true(base64_decode(text.data, text.size, decoded, &size));
+        assert_int_equal(size, length);
+        assert_memory_equal(decoded, data, length);
+        bytes_free(&text);
+    }
+    assert_true(base64_decode("a2\r\nppdA", 8, decoded, &size));
+    assert_memory_equal(decoded, "kjit", 4);
+    assert_false(base64_decode("a2p*", 4, decoded, &size));
+    assert_false(base64_decode("YQ==YQ==", 8, decoded, &size));
+    assert_false(base64_decode("a2ppd", 5, decoded, &size));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_type_prints_what_reads_back), cmocka_unit_test(decimals_are_short),
+        cmocka_unit_test(scanning_agrees_with_strtod),       cmocka_unit_test(halves_round_to_even),
+        cmocka_unit_test(packed_lists_keep_their_place),     cmocka_unit_test(base64_round_trips),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
