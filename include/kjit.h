@@ -178,7 +178,7 @@ KJIT_API kjit_status kjit_call(kjit_client *client, const char *method, const ch
                                kjit_result **result);
 KJIT_API kjit_status kjit_submit_call(kjit_client *client, const char *method, const char *params,
                                       uint64_t tag);
-/* "inspect", "tune" or "compile", with the job and its values as the params. Writes no output. */
+/* "compile", "inspect", "tune" or "cache.explain" of the job with its values. Writes no output. */
 KJIT_API kjit_status kjit_job_call(kjit_job *job, const char *method, kjit_result **result);
 /* Gets the daemon's notifications, such as "warm.progress", from inside the client's other calls.
  * It must not use the client. */

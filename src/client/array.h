@@ -1,0 +1,22 @@
+/* The caller's arrays: checking them, and copying large ones. */
+#pragma once
+
+#include "base/value.h"
+
+/* Up to this size an array travels in its message; a larger one is staged in host memory. */
+#define INLINE_MAX_BYTES (16 * KIB)
+
+kjit_array array_of(kjit_type type, const struct shape *shape, const void *data);
+/* Reads {"type", "shape"}; the data is NULL. */
+bool array_from_json(const cJSON *object, kjit_array *array, struct error *error);
+bool array_measure(const kjit_array *array, struct shape *shape, uint64_t *size,
+                   struct error *error);
+
+/* The members of an object: "type":...,"shape":[...] and "host":...,"offset":... */
+void array_put_form(struct bytes *out, kjit_type type, const struct shape *shape);
+void array_put_host(struct bytes *out, struct place place);
+
+bool out_of_memory(struct error *error, uint64_t bytes); /* returns false */
+
+void *bulk_alloc(size_t size); /* for free(); may be NULL */
+void bulk_copy(void *to, const void *from, size_t size);
