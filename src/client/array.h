@@ -1,14 +1,12 @@
 /* The caller's arrays: checking them, and copying large ones. */
 #pragma once
 
+#include "base/public_array.h"
 #include "base/value.h"
 
 /* Up to this size an array travels in its message; a larger one is staged in host memory. */
 #define INLINE_MAX_BYTES (16 * KIB)
 
-kjit_array array_of(kjit_type type, const struct shape *shape, const void *data);
-/* Reads {"type", "shape"}; the data is NULL. */
-bool array_from_json(const cJSON *object, kjit_array *array, struct error *error);
 bool array_measure(const kjit_array *array, struct shape *shape, uint64_t *size,
                    struct error *error);
 
