@@ -50,6 +50,10 @@ $(BUILD)/unit/%: $(BUILD)/obj/test/unit/%.o $(BUILD)/obj/daemon.a $(BUILD)/obj/b
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ -lcmocka $(DAEMON_LIBS) -o $@
 
+$(BUILD)/unit/client: $(BUILD)/obj/test/unit/client.o $(BUILD)/libkjit.a
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ -lcmocka $(CLIENT_LIBS) -o $@
+
 clean:
 	rm -rf $(BUILD)
 

@@ -76,8 +76,7 @@ static bool start_daemon(struct doctor *doctor) {
     if (cli_await_daemon(cli, clock_ns() + PATIENCE, doctor->daemon))
         return true;
     file_read(arena_printf(&cli->arena, "/proc/self/fd/%d", doctor->log), MIB, &log);
-    record(doctor, "kjitd", "mend that, and run `kjit doctor` again", "it does not start: %s",
-           log.size ? log.data : "it says nothing");
+    record(doctor, "kjitd", "", "it does not start: %s", log.size ? log.data : "it says nothing");
     bytes_free(&log);
     return false;
 }

@@ -37,6 +37,25 @@ static void host_destroy(struct host *host) {
     munmap(host, page_size() + host->size);
 }
 
+static void stage_destroy(kjit_client *client, struct host *stage) {
+    LL_DELETE(client->stages, stage);
+    host_destroy(stage);
+}
+
+static struct host *smallest_idle(const kjit_client *client, uint64_t size) {
+    struct host *stage, *best = NULL;
+    LL_FOREACH (client->stages, stage) {
+        if (!stage->busy && stage->size >= size && (!best || stage->size < best->size))
+            best = stage;
+    }
+    return best;
+}
+
+static void drop_idle_stages(kjit_client *client) {
+    for (struct host *stage; (stage = smallest_idle(client, 0));)
+        stage_destroy(client, stage);
+}
+
 static bool lacks_room(const kjit_client *client) {
     return client->error.kind == KJIT_LIMIT || client->error.kind == KJIT_OUT_OF_MEMORY;
 }
@@ -44,10 +63,14 @@ static bool lacks_room(const kjit_client *client) {
 static bool share(struct host *host, int fd) {
     kjit_client *client = host->client;
     kjit_result *result;
-    /* This goes on the socket, so it can overtake a `host.unmap` that would have made room. */
-    while (!client_call_with_fd(client, "host.map", "{}", fd, &result))
-        if (!lacks_room(client) || !client->unmapping || kjit_sync(client) != KJIT_OK)
+    while (!client_call_with_fd(client, "host.map", "{}", fd, &result)) {
+        if (!lacks_room(client))
             return false;
+        drop_idle_stages(client);
+        /* The call goes on the socket, so it can overtake a `host.unmap` that makes room. */
+        if (!client->unmapping || kjit_sync(client) != KJIT_OK)
+            return false;
+    }
     return result_into_handle(client, result, "host", host->handle);
 }
 
@@ -137,20 +160,6 @@ void kjit_host_free(void *memory) {
 
 /* Stages */
 
-static void stage_destroy(kjit_client *client, struct host *stage) {
-    LL_DELETE(client->stages, stage);
-    host_destroy(stage);
-}
-
-static struct host *smallest_idle(const kjit_client *client, uint64_t size) {
-    struct host *stage, *best = NULL;
-    LL_FOREACH (client->stages, stage) {
-        if (!stage->busy && stage->size >= size && (!best || stage->size < best->size))
-            best = stage;
-    }
-    return best;
-}
-
 static bool pool_has_room(const kjit_client *client, uint64_t size) {
     size_t count = 0;
     const struct host *stage;
@@ -175,8 +184,7 @@ struct host *stage_acquire(kjit_client *client, uint64_t size) {
     for (client_exchange(client); !(stage = smallest_idle(client, size));) {
         if (!client_usable(client))
             return NULL;
-        while ((stage = smallest_idle(client, 0))) /* the new one will serve in their place */
-            stage_destroy(client, stage);
+        drop_idle_stages(client); /* the new one will serve in their place */
         if (client->stages && (refused || !pool_has_room(client, stage_size_for(size)))) {
             client_progress(client, NO_DEADLINE);
             continue;
