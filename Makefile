@@ -10,11 +10,11 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(addsuffix /*.c,$(addprefi
 BASE := $(call objects,base)
 CLIENT := $(call objects,client)
 CLI := $(call objects,cli)
-DAEMON := $(call objects,job compile cache device/cuda device/sim executor server) $(BUILD)/obj/embedded.o
+DAEMON := $(call objects,job compile cache device/cuda device/sim executor supervisor server) $(BUILD)/obj/embedded.o
 EMBEDDED := $(sort $(shell find kernel_templates src/compile/headers src/device/sim/headers -type f 2>/dev/null))
 
 CLIENT_LIBS := -lcjson -lm -pthread
-DAEMON_LIBS := -luv -lcrypto -lhiredis -ldl $(CLIENT_LIBS)
+DAEMON_LIBS := -luv -lcrypto -lhiredis -lsystemd -ldl $(CLIENT_LIBS)
 
 all: $(BUILD)/kjitd $(BUILD)/kjit $(BUILD)/libkjit.a $(BUILD)/libkjit.so
 

@@ -171,6 +171,12 @@ bool channel_receive(struct channel *channel, size_t max_size, struct frame *fra
            (!channel->broken && fill_inbox(channel) && take_frame(channel, max_size, frame));
 }
 
+struct bytes channel_take_inbox(struct channel *channel) {
+    size_t taken = channel->inbox_taken;
+    channel->inbox_taken = 0;
+    return bytes_take_front(&channel->inbox, taken);
+}
+
 bool channel_sleep(struct channel *channel, bool reading) {
     bool writing = channel_backlog(channel);
     atomic_store(&channel->own->wake_for,

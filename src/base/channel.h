@@ -46,6 +46,9 @@ size_t channel_backlog(const struct channel *channel); /* bytes that are not in 
 /* False until a whole frame has come. A frame above `max_size` breaks the channel. */
 bool channel_receive(struct channel *channel, size_t max_size, struct frame *frame);
 
+/* Hands over the memory that holds the last frame, which then stays valid. */
+struct bytes channel_take_inbox(struct channel *channel);
+
 /* Asks for the bell. Returns false, and stays awake, if there is work already: room for the
  * backlog, or when `reading`, bytes to read. */
 bool channel_sleep(struct channel *channel, bool reading);

@@ -8,6 +8,7 @@
 
 struct gpu_info {
     char name[96];
+    uint8_t uuid[16];
     uint32_t capability; /* 90 for sm_90 */
     uint32_t driver_version;
     uint32_t multiprocessors;

@@ -105,6 +105,14 @@ void bytes_drop_front(struct bytes *bytes, size_t size) {
     bytes_truncate(bytes, bytes->size - size);
 }
 
+struct bytes bytes_take_front(struct bytes *bytes, size_t size) {
+    struct bytes front = *bytes;
+    *bytes = (struct bytes){0};
+    bytes_append(bytes, front.data + size, front.size - size);
+    bytes_truncate(&front, size);
+    return front;
+}
+
 void bytes_free(struct bytes *bytes) {
     free(bytes->data);
     *bytes = (struct bytes){0};

@@ -52,6 +52,8 @@ void bytes_printf(struct bytes *bytes, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 void bytes_truncate(struct bytes *bytes, size_t size);
 void bytes_drop_front(struct bytes *bytes, size_t size);
+/* Hands over the memory that holds the first `size` bytes, and keeps a copy of the rest. */
+struct bytes bytes_take_front(struct bytes *bytes, size_t size);
 void bytes_free(struct bytes *bytes);
 
 /* Many small allocations that end together. Zero-initialised it is empty. */

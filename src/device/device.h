@@ -32,7 +32,7 @@ struct device_api {
     bool (*start)(unsigned simulated_count, struct gpu_info gpus[MAX_GPUS], unsigned *count,
                   struct error *error);
     bool (*open)(unsigned ordinal, struct error *error);
-    /* Lets one other thread make the four memory calls that follow. */
+    /* Lets one other thread make the three memory calls that follow. */
     void (*enter_thread)(void);
 
     /* Maps the memory behind *fd, or if that is -1 makes new memory and its descriptor. */

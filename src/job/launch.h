@@ -27,6 +27,8 @@ struct operand {
     uint64_t from_address, into_address;
     bool read_only;
 
+    bool unbound; /* a var of a job that is only being prepared */
+
     /* The planner's. */
     struct placement *placement;
 };
@@ -46,4 +48,8 @@ struct launch {
     struct operand **cleared;        /* arrays that are zeroed just before this launch */
     uint32_t arg_count, constant_count, init_count, cleared_count;
     uint32_t step;
+    bool from_template;
+
+    uint32_t module; /* the executor's name for `kernel`, set before the plan is written */
+    char *params;    /* the planner's */
 };

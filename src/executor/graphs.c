@@ -1,0 +1,96 @@
+/* Each lane's recent bodies as graphs: built when one comes again, and updated where it differs. */
+#include "executor/executor.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void drop(struct executor *executor, struct cached_graph *cached) {
+    if (cached->graph)
+        executor->device->graph_free(cached->graph);
+    bytes_free(&cached->body);
+    *cached = (struct cached_graph){0};
+}
+
+void graphs_forget(struct executor *executor, struct lane *lane) {
+    for (size_t i = 0; i < GRAPHS_PER_LANE; i++)
+        drop(executor, &lane->graphs[i]);
+}
+
+static const struct plan_op *op_in(const char *body, size_t at) {
+    return (const struct plan_op *)(body + at);
+}
+
+static void build(struct executor *executor, struct cached_graph *cached, const char *body,
+                  size_t size, uint32_t body_ops) {
+    struct device_op *ops = xcalloc((size_t)body_ops * cached->unroll + 1, sizeof *ops);
+    size_t count = 0;
+    for (uint32_t copy = 0; copy < cached->unroll; copy++)
+        for (size_t at = 0; at < size; at += op_in(body, at)->size)
+            count += op_resolve(executor, op_in(body, at), &ops[count]);
+    struct error error = {0};
+    cached->graph = count ? executor->device->graph_create(ops, count, &error) : NULL;
+    cached->nodes_per_copy = count / cached->unroll;
+    cached->refused = !cached->graph;
+    free(ops);
+    executor_exit_if_lost(executor, &error);
+}
+
+static bool same_but_for_arguments(const struct plan_op *a, const struct plan_op *b) {
+    return a->kind == b->kind && a->size == b->size && a->module == b->module &&
+           a->bytes == b->bytes &&
+           (a->kind != PLAN_LAUNCH || memcmp(a + 1, b + 1, sizeof(struct geometry)) == 0);
+}
+
+static bool update(struct executor *executor, struct cached_graph *cached, const char *body,
+                   size_t size) {
+    if (cached->body.size != size)
+        return false;
+    size_t node = 0;
+    for (size_t at = 0; at < size; at += op_in(body, at)->size) {
+        const struct plan_op *op = op_in(body, at), *held = op_in(cached->body.data, at);
+        struct device_op resolved;
+        if (!same_but_for_arguments(op, held) || (op->module && op->to != held->to))
+            return false;
+        if (!op_resolve(executor, op, &resolved))
+            continue;
+        bool changed = memcmp(op, held, op->size) != 0;
+        for (uint32_t copy = 0; changed && copy < cached->unroll; copy++)
+            if (!executor->device->graph_update(cached->graph, copy * cached->nodes_per_copy + node,
+                                                &resolved))
+                return false;
+        node++;
+    }
+    return true;
+}
+
+struct device_graph *graph_for(struct executor *executor, struct lane *lane,
+                               const struct task *task) {
+    const struct plan *plan = task_plan(task);
+    struct cached_graph *cached = NULL, *oldest = lane->graphs;
+    for (struct cached_graph *entry = lane->graphs; entry < lane->graphs + GRAPHS_PER_LANE;
+         entry++) {
+        cached = entry->routine == plan->routine && entry->unroll == task->unroll ? entry : cached;
+        oldest = entry->last_used < oldest->last_used ? entry : oldest;
+    }
+    /* Building costs as much as many launches, so it waits for a second sight. */
+    if (!cached) {
+        drop(executor, oldest);
+        *oldest = (struct cached_graph){plan->routine, executor->now, .unroll = task->unroll};
+        return NULL;
+    }
+    cached->last_used = executor->now;
+    if (cached->refused || !task->brisk)
+        return NULL;
+    uint32_t start = plan_section_start(plan, PLAN_BODY),
+             size = plan->section_end[PLAN_BODY] - start;
+    const char *body = task->plan_bytes + start;
+    if (cached->graph && !update(executor, cached, body, size)) {
+        executor->device->graph_free(cached->graph);
+        cached->graph = NULL;
+    }
+    if (!cached->graph)
+        build(executor, cached, body, size, plan->body_ops);
+    bytes_truncate(&cached->body, 0);
+    bytes_append(&cached->body, body, size);
+    return cached->graph;
+}

@@ -1,0 +1,245 @@
+/* Gives lanes their turns on the device.
+ *
+ * A mark tells how far a lane has come, and costs about half a launch. Work that has not been timed
+ * gets one after every step, so that a timeout or a fault can be pinned on it. Work that was brisk
+ * last time goes in groups or as a graph, and the quickest jobs even share a mark. */
+#include "executor/executor.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <utlist.h>
+
+#define TURN_OPS 16
+/* A launch blocks, and all lanes with it, once the driver's queue for its stream is full. */
+#define WINDOW_OPS 256
+
+#define GRAPH_FEWEST_OPS 3
+#define GRAPH_UNROLLED_OPS 128
+#define GRAPH_MOST_OPS 1024
+
+/* A group has one launch's time limit, so it is formed only where that is generous. */
+#define SHORTEST_GROUP_TIMEOUT_MS 10000
+#define GROUP_MARGIN 64
+#define QUICK_STREAK 4
+
+static bool submit_op(struct executor *executor, struct device_stream *stream,
+                      const struct plan_op *op, struct error *error) {
+    struct device_op resolved;
+    return !op_resolve(executor, op, &resolved) ||
+           executor->device->submit(stream, &resolved, error);
+}
+
+/* A copy between checked addresses, or a mark, fails only when the device is beyond use. */
+static void must(struct executor *executor, bool succeeded, struct error *error) {
+    if (!succeeded) {
+        error->kind = KJIT_KERNEL_FAULT;
+        executor_exit_if_lost(executor, error);
+    }
+}
+
+uint64_t submit_bulk(struct executor *executor, const struct task *task,
+                     enum plan_section section) {
+    const struct plan *plan = task_plan(task);
+    struct copy_stream *copies = section == PLAN_UPLOAD ? &executor->upload : &executor->download;
+    struct error error = {0};
+    for (uint32_t at = plan_section_start(plan, section); at < plan->section_end[section];
+         at += plan_op_at(plan, at)->size)
+        must(executor, submit_op(executor, copies->stream, plan_op_at(plan, at), &error), &error);
+    must(executor,
+         executor->device->mark(copies->stream, copies->word, ++copies->marks_issued, &error),
+         &error);
+    return copies->marks_issued;
+}
+
+static void close_group(struct executor *executor, struct lane *lane) {
+    if (!lane->open.sequence)
+        return;
+    struct group *group = &lane->groups[lane->marks_issued % MAX_MARKS];
+    *group = lane->open;
+    uint64_t mark =
+        lane->issued_through << MARK_TICK_BITS | ((lane->marks_issued + 1) & MARK_TICK_MASK);
+    if (!lane_is_busy(lane))
+        lane->running_since = lane->clock_start = executor->now;
+    lane->marks_issued++;
+    lane->ops_outstanding += group->ops;
+    lane->open = (struct group){0};
+    struct error error = {0};
+    must(executor,
+         executor->device->mark(lane->stream, &executor->board->lanes[lane->id].mark, mark, &error),
+         &error);
+}
+
+/* Submits the op at the task's cursor, and moves past it. */
+static bool submit_next(struct executor *executor, struct lane *lane, struct task *task) {
+    const struct plan_op *op = plan_op_at(task_plan(task), task->cursor);
+    task->cursor += op->size;
+    lane->open.ops++;
+    return submit_op(executor, lane->stream, op, &lane->failure);
+}
+
+static bool submit_section(struct executor *executor, struct lane *lane, struct task *task,
+                           enum plan_section section) {
+    const struct plan *plan = task_plan(task);
+    for (task->cursor = plan_section_start(plan, section);
+         task->cursor < plan->section_end[section];)
+        if (!submit_next(executor, lane, task))
+            return false;
+    return true;
+}
+
+static bool stamp(struct executor *executor, struct lane *lane, struct task *task, bool after) {
+    if (!task->stamps || task->iteration + 1 != task_plan(task)->repeat)
+        return true;
+    struct device_stamp **slot = &task->stamps[2 * task->step + after];
+    *slot = executor->device->stamp(lane->stream, &lane->failure);
+    return *slot;
+}
+
+static bool submit_step(struct executor *executor, struct lane *lane, struct task *task) {
+    const struct plan *plan = task_plan(task);
+    if (!stamp(executor, lane, task, false))
+        return false;
+    for (bool ended = false; !ended;) {
+        ended = plan_op_at(plan, task->cursor)->ends_step;
+        if (!submit_next(executor, lane, task))
+            return false;
+    }
+    if (!stamp(executor, lane, task, true))
+        return false;
+    if (++task->step == plan->step_count) {
+        task->step = 0;
+        task->cursor = plan_section_start(plan, PLAN_BODY);
+        task->iteration++;
+        lane->open.iterations++;
+    }
+    return true;
+}
+
+/* Decides, from the routine's last time, how the next iterations go to the device. */
+static void choose_pace(struct executor *executor, struct lane *lane, struct task *task) {
+    const struct plan *plan = task_plan(task);
+    const struct timing *timing = &executor->timings[plan->routine % KNOWN_ROUTINES];
+    uint32_t untimed = plan->repeat - plan->timed;
+    task->unroll = (uint32_t)min_u64(max_u64(GRAPH_UNROLLED_OPS / plan->body_ops, 1), untimed);
+    task->brisk = timing->routine == plan->routine &&
+                  plan->timeout_ms >= SHORTEST_GROUP_TIMEOUT_MS &&
+                  timing->ns * max_u64(task->unroll, TURN_OPS) <
+                      plan->timeout_ms * MILLISECONDS / GROUP_MARGIN;
+    task->quick = task->brisk && timing->ns * plan->repeat < QUICK_NS && !plan->timed &&
+                  !plan->prints && !plan_has(plan, PLAN_DOWNLOAD) &&
+                  lane->quick_streak >= QUICK_STREAK;
+    if (task->unroll * plan->body_ops >= GRAPH_FEWEST_OPS && plan->body_ops <= GRAPH_MOST_OPS)
+        task->graph = graph_for(executor, lane, task);
+}
+
+static bool submit_body_part(struct executor *executor, struct lane *lane, struct task *task) {
+    const struct plan *plan = task_plan(task);
+    if (task->iteration && !task->step && !task->graph)
+        choose_pace(executor, lane, task);
+    if (!task->graph || task->iteration + task->unroll + plan->timed > plan->repeat)
+        return submit_step(executor, lane, task);
+    task->iteration += task->unroll;
+    lane->open.iterations += task->unroll;
+    lane->open.ops += task->unroll * plan->body_ops;
+    return executor->device->graph_submit(lane->stream, task->graph, &lane->failure);
+}
+
+static bool uploaded(struct executor *executor, struct task *task) {
+    /* The next job's upload starts too, so that the bus does not rest between the two. */
+    for (struct task *ahead = task; ahead && (ahead == task || ahead == task->next);
+         ahead = ahead->next)
+        if (!ahead->upload_mark && plan_has(task_plan(ahead), PLAN_UPLOAD))
+            ahead->upload_mark = submit_bulk(executor, ahead, PLAN_UPLOAD);
+    return !task->upload_mark || atomic_load(executor->upload.word) >= task->upload_mark;
+}
+
+static bool take_stream(struct executor *executor, struct lane *lane, struct task *task) {
+    if (!turnstile_pass(executor, &executor->stream_turnstile, task,
+                        lane->stream || executor->free_stream_count))
+        return false;
+    if (!lane->stream)
+        lane->stream = executor->free_streams[--executor->free_stream_count];
+    return true;
+}
+
+static bool try_to_begin(struct executor *executor, struct lane *lane, struct task *task) {
+    const struct plan *plan = task_plan(task);
+    /* Collecting what a job printed waits for its stream, so nothing may follow it there. */
+    if (!uploaded(executor, task) || executor->printer == lane)
+        return false;
+    if (!task->ticket)
+        task->ticket = ++executor->last_ticket;
+    if ((plan->prints &&
+         !turnstile_pass(executor, &executor->printer_turnstile, task, !executor->printer)) ||
+        !take_stream(executor, lane, task) || !modules_acquire(executor, lane, task))
+        return false;
+    if (plan->prints)
+        executor->printer = lane;
+    if (plan->timed)
+        task->stamps = xcalloc(2 * (size_t)plan->step_count, sizeof(struct device_stamp *));
+    if (plan->step_count)
+        choose_pace(executor, lane, task);
+    if (!task->quick)
+        close_group(executor, lane);
+    struct board_lane *progress = &executor->board->lanes[lane->id];
+    if (lane->open.sequence)
+        atomic_store_explicit(&progress->joined, plan->sequence, memory_order_release);
+    atomic_store_explicit(&progress->issued, plan->sequence, memory_order_release);
+    return true;
+}
+
+/* Submits one step or one graph, with the prologue or epilogue that goes with it. */
+static bool submit_part(struct executor *executor, struct lane *lane, struct task *task) {
+    const struct plan *plan = task_plan(task);
+    if (!lane->open.sequence)
+        lane->open = (struct group){.first_sequence = plan->sequence, .step = task->step};
+    lane->open.blocks = max_u64(lane->open.blocks, plan->most_blocks);
+    lane->open.sequence = plan->sequence;
+    lane->open.routine = plan->routine;
+    lane->open.timeout_ms = (uint32_t)max_u64(lane->open.timeout_ms, plan->timeout_ms);
+    bool first = !task->begun;
+    task->begun = true;
+    if ((first && !submit_section(executor, lane, task, PLAN_PROLOGUE)) ||
+        (plan->step_count && !submit_body_part(executor, lane, task)))
+        return false;
+    if (plan->step_count && task->iteration < plan->repeat)
+        return true;
+    if (!submit_section(executor, lane, task, PLAN_EPILOGUE))
+        return false;
+    lane->issued_through = plan->sequence;
+    lane->issuing = task->next;
+    return true;
+}
+
+static bool may_issue(const struct executor *executor, const struct lane *lane) {
+    uint32_t marks = lane->marks_issued - lane->marks_passed;
+    bool held = lane->held_for_sitting == executor->sittings && executor->now < lane->held_until;
+    return lane->issuing && !lane->failure.kind && !held &&
+           (marks < 2 || (marks < MAX_MARKS - 2 && lane->ops_outstanding < WINDOW_OPS));
+}
+
+static bool take_turn(struct executor *executor, struct lane *lane) {
+    uint32_t ops_before = lane->ops_outstanding, parts = 0;
+    for (; may_issue(executor, lane) &&
+           lane->ops_outstanding + lane->open.ops - ops_before < TURN_OPS && parts < TURN_OPS;
+         parts++) {
+        struct task *task = lane->issuing;
+        if (task->begun ? !take_stream(executor, lane, task) : !try_to_begin(executor, lane, task))
+            break;
+        if (!submit_part(executor, lane, task))
+            executor_exit_if_lost(executor, &lane->failure);
+        task->ticket = ++executor->last_ticket; /* so a long job takes turns for its stream */
+        if (lane->issuing == task ? !task->brisk : !task->quick)
+            close_group(executor, lane);
+    }
+    close_group(executor, lane);
+    return parts;
+}
+
+bool lanes_issue(struct executor *executor) {
+    bool issued = false;
+    for (struct lane *lane = executor->active; lane && !executor->paused && !executor->exit_at;
+         lane = lane->next)
+        issued |= take_turn(executor, lane);
+    return issued;
+}

@@ -1,0 +1,214 @@
+/* Plans on their way through an executor, and what became of each when it died. */
+#include "base/log.h"
+#include "supervisor/internal.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <utlist.h>
+
+#define FIRST_PATIENCE_MS 5
+/* A fault nearly always shows within this, so a longer job need not keep the others out. */
+#define ALONE_AT_FIRST_MS 1000
+
+bool lane_open(struct lane *lane, struct gpu *gpu, struct error *error) {
+    uint64_t id;
+    if (!ranges_take(&gpu->lane_ids, 1, &id))
+        return fail(error, KJIT_LIMIT, NULL, "a device serves at most %d connections", MAX_LANES);
+    lane->gpu = gpu;
+    lane->id = (uint32_t)id;
+    if (!gpu->lanes)
+        gpu->lanes = xcalloc(MAX_LANES, sizeof(struct lane *));
+    gpu->lanes[id] = lane;
+    return true;
+}
+
+static void order_about(struct lane *lane, enum order order) {
+    if (lane->gpu->opened)
+        process_order(lane->gpu->executor, order, &(struct lane_order){lane->id, lane->epoch},
+                      sizeof(struct lane_order));
+}
+
+void lane_cancel(struct lane *lane) {
+    if (lane->flights)
+        order_about(lane, ORDER_CANCEL);
+}
+
+static void end_claim(struct gpu *gpu) {
+    gpu->alone = NULL;
+    uv_timer_stop(&gpu->alone_timer);
+    gpu->supervisor->on_change(gpu->supervisor);
+}
+
+void lane_close(struct lane *lane) {
+    if (lane->gpu->alone == lane)
+        end_claim(lane->gpu);
+    order_about(lane, ORDER_FORGET);
+    ranges_give(&lane->gpu->lane_ids, lane->id, 1);
+}
+
+/* Others do not wait for a long kernel on the claimant's behalf: it asks again, with more
+ * patience, once what was in the way has landed. */
+static void on_claim_expired(uv_timer_t *timer) {
+    struct gpu *gpu = CONTAINER_OF(timer, struct gpu, alone_timer);
+    gpu->alone->alone_after = gpu->last_sequence;
+    gpu->alone->alone_patience_ms *= 2;
+    end_claim(gpu);
+}
+
+static void claim(struct lane *lane, uint64_t milliseconds) {
+    struct gpu *gpu = lane->gpu;
+    gpu->alone = lane;
+    uv_update_time(gpu->supervisor->loop);
+    uv_timer_start(&gpu->alone_timer, on_claim_expired, milliseconds, 0);
+}
+
+bool lane_admit(struct lane *lane, enum company company) {
+    struct gpu *gpu = lane->gpu;
+    if (gpu->alone && (gpu->alone != lane || gpu->flights))
+        return false;
+    if (company == WITH_OTHERS)
+        return true;
+    if (!gpu->flights) {
+        lane->alone_patience_ms = 0;
+        claim(lane, company == ALONE_THROUGHOUT ? UINT32_MAX : ALONE_AT_FIRST_MS);
+        return true;
+    }
+    if (!lane->flights && gpu->flights->sequence > lane->alone_after) {
+        lane->alone_patience_ms = max_u64(lane->alone_patience_ms, FIRST_PATIENCE_MS);
+        claim(lane, lane->alone_patience_ms);
+    }
+    return false;
+}
+
+void lane_send(struct lane *lane, struct flight *flight, const struct run *run, uint32_t timeout_ms,
+               bool clear_clean_area) {
+    struct gpu *gpu = lane->gpu;
+    struct bytes *out = &gpu->executor->channel.outbox;
+    struct plan head = {++gpu->last_sequence, .lane = lane->id, .lane_epoch = lane->epoch,
+                        .timeout_ms = timeout_ms};
+    size_t start = frame_begin(out, ORDER_PLAN), plan_at = out->size;
+    plan_write(out, run, &head, clear_clean_area);
+    frame_end(out, start);
+    const struct plan *plan = (const struct plan *)(out->data + plan_at);
+    *flight = (struct flight){.lane = lane,
+                              .sequence = plan->sequence,
+                              .has_kernels = plan->most_blocks,
+                              .needs_report =
+                                  plan->timed || plan->prints || plan_has(plan, PLAN_DOWNLOAD)};
+    DL_APPEND(gpu->flights, flight);
+    DL_APPEND2(lane->flights, flight, lane_prev, lane_next);
+}
+
+static void end_flight(struct flight *flight, const struct outcome *outcome) {
+    struct lane *lane = flight->lane;
+    DL_DELETE(lane->gpu->flights, flight);
+    DL_DELETE2(lane->flights, flight, lane_prev, lane_next);
+    if (lane->gpu->alone == lane && !lane->flights)
+        end_claim(lane->gpu);
+    lane->on_outcome(flight, outcome);
+}
+
+void flights_done(struct gpu *gpu, const struct frame *frame) {
+    const struct done_news *news = (const struct done_news *)frame->data;
+    struct outcome outcome = {FLIGHT_LANDED, .started = true,
+                              .step_us = (const double *)(news + 1)};
+    outcome.printed = (const char *)(outcome.step_us + news->timed_steps);
+    outcome.printed_size = (size_t)(frame->data + frame->size - outcome.printed);
+    outcome.printed_more = news->printed_bytes > outcome.printed_size;
+    end_flight(gpu->lanes[news->lane]->flights, &outcome);
+}
+
+void flights_failed(struct gpu *gpu, const struct failed_news *news) {
+    struct lane *lane = gpu->lanes[news->lane];
+    lane->epoch++;
+    end_flight(lane->flights, &(struct outcome){FLIGHT_FAILED, &news->error, news->started,
+                                                .step = (int)news->step});
+    while (lane->flights)
+        end_flight(lane->flights, &(struct outcome){.kind = FLIGHT_RETURNED});
+}
+
+enum progress { FINISHED, MAYBE_RUNNING, NOT_STARTED };
+
+/* A lane runs in order, so of its unfinished flights only the first can have started, and those
+ * that share its mark. */
+static enum progress progress_of(const struct flight *flight, const struct board *board) {
+    const struct lane *lane = flight->lane;
+    const struct board_lane *progress = &board->lanes[lane->id];
+    uint64_t finished = atomic_load(&progress->mark) >> MARK_TICK_BITS;
+    if (flight->sequence <= finished)
+        return FINISHED;
+    bool next_up = flight == lane->flights || flight->lane_prev->sequence <= finished;
+    bool reached = next_up || flight->sequence <= atomic_load(&progress->joined);
+    return reached && flight->sequence <= atomic_load(&progress->issued) ? MAYBE_RUNNING
+                                                                         : NOT_STARTED;
+}
+
+static const struct failed_news *timeout_in(const struct executor_process *process,
+                                            const struct lane *lane) {
+    const struct failed_news *timeouts = (const struct failed_news *)process->timeouts.data;
+    for (size_t i = 0; i < process->timeouts.size / sizeof *timeouts; i++)
+        if (timeouts[i].lane == lane->id)
+            return &timeouts[i];
+    return NULL;
+}
+
+struct inquest {
+    const struct executor_process *process;
+    size_t suspects; /* flights with kernels that may have been running */
+    struct error fault, timeout, loss;
+};
+
+static struct outcome judge(const struct inquest *inquest, const struct flight *flight) {
+    const struct executor_process *process = inquest->process;
+    const struct failed_news *timeout = timeout_in(process, flight->lane);
+    enum progress progress = progress_of(flight, process->board);
+    bool running = progress == MAYBE_RUNNING && flight->has_kernels;
+    if (progress == NOT_STARTED)
+        return (struct outcome){.kind = FLIGHT_RETURNED};
+    if (running && timeout && timeout->alone && timeout->sequence == flight->sequence)
+        return (struct outcome){FLIGHT_FAILED, &inquest->timeout, true, .step = (int)timeout->step};
+    if (running && process->fault.kind && inquest->suspects == 1)
+        return (struct outcome){FLIGHT_FAILED, &inquest->fault, true, .step = -1};
+    bool last = !flight->lane_next || progress_of(flight->lane_next, process->board) == NOT_STARTED;
+    return (struct outcome){FLIGHT_LOST, &inquest->loss, true,
+                            .suspect = running && (process->fault.kind || timeout), .last = last};
+}
+
+static void open_inquest(struct inquest *inquest) {
+    const struct executor_process *process = inquest->process;
+    fail(&inquest->timeout, KJIT_TIMEOUT, NULL, "it passed its time limit");
+    fail(&inquest->loss, KJIT_INTERRUPTED, NULL, "%s",
+         process->fault.kind      ? "one of several kernels in flight faulted"
+         : process->timeouts.size ? "a kernel in flight passed its time limit"
+                                  : "the executor process was killed");
+    if (process->fault.kind) {
+        error_copy(&inquest->fault, &process->fault);
+        inquest->fault.log = process_console(process);
+    }
+    log_warning("device %u has a new executor: %s", process->gpu->index,
+                process->fault.kind ? process->fault.message : inquest->loss.message);
+}
+
+void flights_settle(struct gpu *gpu, struct executor_process *process) {
+    struct inquest inquest = {.process = process};
+    open_inquest(&inquest);
+    struct flight *flight, *next;
+    size_t count = 0, index = 0;
+    DL_FOREACH_SAFE (gpu->flights, flight, next) {
+        enum progress progress = progress_of(flight, process->board);
+        inquest.suspects += progress == MAYBE_RUNNING && flight->has_kernels;
+        if (progress == FINISHED && !flight->needs_report && flight == flight->lane->flights)
+            end_flight(flight, &(struct outcome){FLIGHT_LANDED, .started = true});
+        else
+            count++;
+    }
+    /* Each is judged by its neighbours in the lane, so all are judged before any is ended. */
+    struct outcome *outcomes = xcalloc(count, sizeof *outcomes);
+    DL_FOREACH (gpu->flights, flight)
+        outcomes[index++] = judge(&inquest, flight);
+    for (index = 0; index < count; index++)
+        end_flight(gpu->flights, &outcomes[index]);
+    free(outcomes);
+    error_clear(&inquest.fault);
+}
