@@ -65,3 +65,6 @@ struct target {
 };
 
 bool arch_check(const char *arch, struct error *error);
+
+/* The length of the C identifier that `text` starts with, or 0. */
+size_t identifier_size(const char *text);

@@ -1,0 +1,140 @@
+#include "job/spec_options.h"
+
+#include "base/json.h"
+
+#include <string.h>
+
+/* NVRTC takes each with one dash or two, and any value after "=". */
+static const char *const ALLOWED[] = {"use_fast_math",
+                                      "ftz",
+                                      "prec-sqrt",
+                                      "prec-div",
+                                      "fmad",
+                                      "std",
+                                      "maxrregcount",
+                                      "restrict",
+                                      "generate-line-info",
+                                      "lineinfo",
+                                      "device-debug",
+                                      "G",
+                                      "dopt",
+                                      "Ofast-compile",
+                                      "Ofc",
+                                      "extra-device-vectorization",
+                                      "device-as-default-execution-space",
+                                      "default-device",
+                                      "device-int128",
+                                      "device-float128",
+                                      "builtin-move-forward",
+                                      "builtin-initializer-list",
+                                      "modify-stack-limit",
+                                      "jump-table-density",
+                                      "jtd",
+                                      "device-stack-protector",
+                                      "no-source-include",
+                                      "disable-warnings",
+                                      "w",
+                                      "warning-as-error",
+                                      "Werror",
+                                      "Wreorder",
+                                      "diag-error",
+                                      "diag-suppress",
+                                      "diag-warn",
+                                      "display-error-number",
+                                      "err-no",
+                                      "no-display-error-number",
+                                      "no-err-no",
+                                      "brief-diagnostics",
+                                      "brief",
+                                      "optimization-info",
+                                      "opt-info",
+                                      "undefine-macro",
+                                      NULL};
+
+static const char *const ALLOWED_FOR_PTXAS[] = {"v",
+                                                "verbose",
+                                                "O0",
+                                                "O1",
+                                                "O2",
+                                                "O3",
+                                                "opt-level",
+                                                "dlcm",
+                                                "def-load-cache",
+                                                "dscm",
+                                                "def-store-cache",
+                                                "flcm",
+                                                "force-load-cache",
+                                                "fscm",
+                                                "force-store-cache",
+                                                "maxrregcount",
+                                                "fmad",
+                                                "warn-spills",
+                                                "warn-on-spills",
+                                                "warn-lmem-usage",
+                                                "warn-on-local-memory-usage",
+                                                "warn-double-usage",
+                                                "warn-on-double-precision-use",
+                                                "Werror",
+                                                "warning-as-error",
+                                                "w",
+                                                "disable-warnings",
+                                                "allow-expensive-optimizations",
+                                                "register-usage-level",
+                                                NULL};
+
+static const struct {
+    const char *prefix, *instead;
+} REPLACED[] = {
+    {"I", "give the folder in include_dirs"},
+    {"include", "give the folder in include_dirs, and #include the file"},
+    {"pre-include", "give the folder in include_dirs, and #include the file"},
+    {"arch", "give it as arch"},
+    {"gpu-architecture", "give it as arch"},
+    {"gencode", "give it as arch"},
+    {"O", "NVRTC always optimises, so leave it out"},
+    {"expt-relaxed-constexpr", "use -default-device"},
+};
+
+static const char *after(const char *text, const char *prefix) {
+    size_t size = strlen(prefix);
+    return strncmp(text, prefix, size) ? NULL : text + size;
+}
+
+static const char *without_dashes(const char *option) {
+    return option + (option[0] == '-') + (option[0] == '-' && option[1] == '-');
+}
+
+/* A value has no spaces or commas that could start another option, except in lists of numbers. */
+static bool is_listed(const char *option, const char *const *names) {
+    const char *name = without_dashes(option);
+    for (; *option == '-' && *names; names++) {
+        const char *rest = after(name, *names);
+        if (rest && (!*rest || *rest == '='))
+            return !strpbrk(rest, " \t\r\n\v\f\"'@") && !strstr(rest, ",-") && !strstr(rest, "=-");
+    }
+    return false;
+}
+
+bool spec_option_check(const char *option, struct error *error) {
+    const char *name = without_dashes(option);
+    const char *ptxas = after(name, "Xptxas=");
+    ptxas = ptxas ? ptxas : after(name, "ptxas-options=");
+    if (*option == '-' && ptxas ? is_listed(ptxas, ALLOWED_FOR_PTXAS) : is_listed(option, ALLOWED))
+        return true;
+    if (after(option, "-U") && option[2] && !strpbrk(option, " \t\r\n\v\f"))
+        return true;
+    for (size_t i = 0; i < COUNT_OF(REPLACED); i++)
+        if (after(name, REPLACED[i].prefix))
+            return fail(error, KJIT_INVALID, NULL, "the option \"%.200s\" is not allowed: %s",
+                        option, REPLACED[i].instead);
+    const char *nearest = nearest_name(name, ALLOWED);
+    return fail(error, KJIT_INVALID, NULL,
+                "the option \"%.200s\" is not allowed: only options that tune code or diagnostics "
+                "are, each as one string such as \"--maxrregcount=32\" or \"-Xptxas=-O2\"%s%s",
+                option, nearest ? "; the nearest is --" : "", nearest ? nearest : "");
+}
+
+const char *spec_option_define(const char *option) {
+    const char *define = after(option, "-D");
+    return define ? define : after(option, "--define-macro=");
+}

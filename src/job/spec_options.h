@@ -1,0 +1,11 @@
+/* Which NVRTC options a job may give. */
+#pragma once
+
+#include "base/error.h"
+
+/* Allows only options that change nothing but the compiled code and its log. The error has no
+ * field. */
+bool spec_option_check(const char *option, struct error *error);
+
+/* What follows "-D" or "--define-macro=", or NULL for any other option. */
+const char *spec_option_define(const char *option);
