@@ -54,6 +54,21 @@ bool fd_write_all(int fd, const void *data, size_t size) {
     return true;
 }
 
+bool file_replace(const char *path, const void *data, size_t size) {
+    char *temporary = xasprintf("%s.XXXXXX", path);
+    int fd = mkostemp(temporary, O_CLOEXEC);
+    bool done =
+        fd >= 0 && fd_write_all(fd, data, size) && fsync(fd) == 0 && rename(temporary, path) == 0;
+    int cause = errno;
+    if (fd >= 0 && !done)
+        unlink(temporary);
+    if (fd >= 0)
+        close(fd);
+    free(temporary);
+    errno = cause;
+    return done;
+}
+
 bool folder_create(const char *path) {
     char *partial = xstrdup(path);
     for (char *slash = partial; *slash && (slash = strchr(slash + 1, '/')); *slash = '/') {

@@ -11,6 +11,9 @@ bool file_read(const char *path, size_t max_size, struct bytes *contents);
 bool fd_read_all(int fd, size_t max_size, struct bytes *contents);
 bool fd_write_all(int fd, const void *data, size_t size);
 
+/* Writes a new file and renames it over `path`, so that a reader never sees a part. */
+bool file_replace(const char *path, const void *data, size_t size);
+
 /* As `mkdir -p`, with mode 0700. False with errno set. */
 bool folder_create(const char *path);
 

@@ -66,7 +66,7 @@ static bool parse_place(const cJSON *object, const char *key, struct place *plac
            json_get_u64(object, "offset", 0, SHAPE_MAX_COUNT, &place->offset, error);
 }
 
-static bool parse_into(const cJSON *into, struct place *place, struct error *error) {
+bool place_parse(const cJSON *into, struct place *place, struct error *error) {
     static const char *const keys[] = {"host", "offset", NULL};
     return json_check_keys(into, keys, error) && parse_place(into, "host", place, error) &&
            (place->handle || fail(error, KJIT_INVALID, "host", "expected a handle from host.map"));
@@ -116,7 +116,7 @@ static bool parse_object(const cJSON *object, const char *const *extra_keys, str
         !json_get_shape(object, "shape", &array->shape, error) ||
         !json_get_string(object, "out", &array->out, error))
         return false;
-    if (into && !parse_into(into, &array->into, error))
+    if (into && !place_parse(into, &array->into, error))
         return fail_within(error, "into");
     if (source && !parse_source(object, source, arena, array, error))
         return fail_at(error, source->string);

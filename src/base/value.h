@@ -45,6 +45,9 @@ struct value {
 bool value_parse(const cJSON *node, const char *const *extra_keys, struct arena *arena,
                  struct value *value, struct error *error);
 
+/* Reads {"host", "offset"}. */
+bool place_parse(const cJSON *into, struct place *place, struct error *error);
+
 /* Gives an untyped array `type`, and an unshaped one of bytes its length; checks the byte count. */
 bool array_settle(struct array *array, kjit_type type, struct error *error);
 

@@ -43,7 +43,7 @@ struct task {
     bool begun, holds_modules, brisk, quick;
     uint32_t iteration, step, cursor;
     struct device_graph *graph; /* of `unroll` iterations */
-    uint32_t unroll;
+    uint32_t unroll, graph_launches;
     struct device_stamp **stamps; /* two a step */
     alignas(8) char plan_bytes[];
 };
@@ -164,5 +164,5 @@ void chores_add(struct executor *executor, const struct frame *order);
 bool chores_tend(struct executor *executor);
 
 /* slabs.c */
-bool slabs_start(struct executor *executor, struct error *error);
+bool slab_thread_start(struct executor *executor, struct error *error);
 void slab_release(struct executor *executor, const struct slab_order *order);

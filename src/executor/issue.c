@@ -138,6 +138,7 @@ static bool submit_body_part(struct executor *executor, struct lane *lane, struc
         choose_pace(executor, lane, task);
     if (!task->graph || task->iteration + task->unroll + plan->timed > plan->repeat)
         return submit_step(executor, lane, task);
+    task->graph_launches++;
     task->iteration += task->unroll;
     lane->open.iterations += task->unroll;
     lane->open.ops += task->unroll * plan->body_ops;

@@ -73,7 +73,8 @@ static uint64_t collect_printed(struct executor *executor, struct lane *lane, st
 static void report_done(struct executor *executor, struct lane *lane, const struct task *task) {
     const struct plan *plan = task_plan(task);
     struct done_news news = {plan->sequence, lane->id,
-                             .timed_steps = plan->timed ? plan->step_count : 0};
+                             .timed_steps = plan->timed ? plan->step_count : 0,
+                             .graph_launches = task->graph_launches};
     struct bytes printed = {0}, *out = &executor->front.outbox;
     if (plan->prints)
         news.printed_bytes = collect_printed(executor, lane, &printed);

@@ -79,7 +79,7 @@ static bool open_device(struct executor *executor, unsigned ordinal, struct erro
         return fail(error, KJIT_OUT_OF_MEMORY, NULL, "cannot map the executor's board");
     return executor->device->open(ordinal, error) &&
            executor->device->host_pin(executor->board, sizeof *executor->board, error) &&
-           create_streams(executor, error) && slabs_start(executor, error);
+           create_streams(executor, error) && slab_thread_start(executor, error);
 }
 
 /* Lists the devices, and stands by until it is given one. */

@@ -61,6 +61,7 @@ struct outcome_news {
 struct done_news {
     uint64_t sequence;
     uint32_t lane, timed_steps;
+    uint64_t graph_launches;
     uint64_t printed_bytes; /* in all; at most STDOUT_MAX_BYTES of them follow */
 };
 

@@ -44,7 +44,7 @@ static void *serve_slabs(void *context) {
     return NULL;
 }
 
-bool slabs_start(struct executor *executor, struct error *error) {
+bool slab_thread_start(struct executor *executor, struct error *error) {
     pthread_t thread;
     if (!reserve_host(HOST_SPACE_BASE, SPACE_BYTES, MAP_FIXED_NOREPLACE))
         return fail(error, KJIT_NO_DEVICE, NULL,

@@ -313,6 +313,7 @@ struct job *job_parse(cJSON *tree, const struct job_setting *setting, struct err
     *job = (struct job){.references = 1,
                         .tree = tree,
                         .templates = template_set_retain(setting->templates),
+                        .kernel_only = setting->kernel_only,
                         .repeat = 1};
     struct parser parser = {.job = job, .setting = setting, .error = error};
     bool parsed = parse_top(&parser, tree);
@@ -329,7 +330,24 @@ struct job *job_retain(struct job *job) {
     return job;
 }
 
+void job_pin_kernels(struct job *job, const struct launch *launches, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (launches[i].from_template)
+            kernel_list_add(&job->pinned, launches[i].kernel);
+}
+
+void kernel_list_add(struct bytes *list, struct kernel *kernel) {
+    bytes_append(list, &(struct kernel *){kernel_retain(kernel)}, sizeof(struct kernel *));
+}
+
+void kernel_list_release(struct bytes *list) {
+    for (size_t i = 0; i < list->size / sizeof(struct kernel *); i++)
+        kernel_release(((struct kernel **)list->data)[i]);
+    bytes_free(list);
+}
+
 void job_release_kernels(struct job *job) {
+    kernel_list_release(&job->pinned);
     for (uint32_t i = 0; i < job->step_count; i++) {
         kernel_release(job->steps[i].kernel);
         job->steps[i].kernel = NULL;

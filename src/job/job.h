@@ -41,7 +41,8 @@ struct job {
     struct step *steps;
     struct slot *slots;
     uint32_t step_count, slot_count, var_count;
-    bool has_steps, timed, base64, tuned;
+    struct bytes pinned; /* of struct kernel *: those that its templates came to */
+    bool kernel_only, has_steps, timed, base64, tuned, tuning_found;
     uint64_t repeat, timeout_ms; /* a timeout of 0 takes the daemon's */
     int device;                  /* -1 takes that of its buffers, or the first */
 };
@@ -56,8 +57,13 @@ struct job_setting {
 struct job *job_parse(cJSON *tree, const struct job_setting *setting, struct error *error);
 struct job *job_retain(struct job *job);
 void job_release(struct job *job); /* takes NULL */
+void job_pin_kernels(struct job *job, const struct launch *launches, size_t count);
 /* After this, another thread may release the job. */
 void job_release_kernels(struct job *job);
+
+/* A list of references that keep kernels in memory. */
+void kernel_list_add(struct bytes *list, struct kernel *kernel);
+void kernel_list_release(struct bytes *list);
 
 /* Puts "steps[N]" before the error's field, in a job that has steps. Returns false. */
 bool job_fail_in_step(const struct job *job, uint32_t step, struct error *error);

@@ -11,16 +11,13 @@
 /* A fault nearly always shows within this, so a longer job need not keep the others out. */
 #define ALONE_AT_FIRST_MS 1000
 
-bool lane_open(struct lane *lane, struct gpu *gpu, struct error *error) {
-    uint64_t id;
-    if (!ranges_take(&gpu->lane_ids, 1, &id))
-        return fail(error, KJIT_LIMIT, NULL, "a device serves at most %d connections", MAX_LANES);
-    lane->gpu = gpu;
-    lane->id = (uint32_t)id;
+void lane_open(struct lane *lane, struct gpu *gpu, flight_ended *on_outcome) {
+    uint64_t id = 0;
+    ranges_take(&gpu->lane_ids, 1, &id);
+    *lane = (struct lane){gpu, (uint32_t)id, .on_outcome = on_outcome};
     if (!gpu->lanes)
         gpu->lanes = xcalloc(MAX_LANES, sizeof(struct lane *));
     gpu->lanes[id] = lane;
-    return true;
 }
 
 static void order_about(struct lane *lane, enum order order) {
@@ -116,6 +113,7 @@ void flights_done(struct gpu *gpu, const struct frame *frame) {
     outcome.printed = (const char *)(outcome.step_us + news->timed_steps);
     outcome.printed_size = (size_t)(frame->data + frame->size - outcome.printed);
     outcome.printed_more = news->printed_bytes > outcome.printed_size;
+    gpu->supervisor->graph_launches += news->graph_launches;
     end_flight(gpu->lanes[news->lane]->flights, &outcome);
 }
 

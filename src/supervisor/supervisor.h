@@ -66,7 +66,7 @@ struct supervisor {
     struct gpu gpus[MAX_GPUS]; /* with none, the first has an H100's limits, to plan against */
     struct executor_process *processes, *standby;
     uv_timer_t standby_timer;
-    uint64_t restarts;
+    uint64_t restarts, graph_launches;
 };
 
 /* The caller has set the first five fields. */
@@ -111,20 +111,23 @@ struct flight {
     bool needs_report; /* the executor has more to do after its last kernel */
 };
 
+typedef void flight_ended(struct flight *flight, const struct outcome *outcome);
+
 /* One connection's flights on one GPU. They end in the order in which they were sent. */
 struct lane {
     struct gpu *gpu;
     uint32_t id, epoch;
     struct flight *flights;
     uint64_t alone_after, alone_patience_ms;
-    void (*on_outcome)(struct flight *flight, const struct outcome *outcome);
+    flight_ended *on_outcome;
 };
 
 enum company { WITH_OTHERS, ALONE_AT_FIRST, ALONE_THROUGHOUT };
 
 struct run;
 
-bool lane_open(struct lane *lane, struct gpu *gpu, struct error *error);
+/* The caller keeps below MAX_LANES. */
+void lane_open(struct lane *lane, struct gpu *gpu, flight_ended *on_outcome);
 void lane_close(struct lane *lane); /* it has no flights */
 /* Whether an open GPU takes a plan now; if so, lane_send() must follow. */
 bool lane_admit(struct lane *lane, enum company company);

@@ -1,0 +1,392 @@
+/* The methods buffer.* and host.*. */
+#include "base/json_write.h"
+#include "base/system.h"
+#include "server/connection.h"
+#include "server/dispatch.h"
+#include "server/methods.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static struct holding *find_in(struct holding *table, const char *handle) {
+    struct holding *holding;
+    HASH_FIND_STR(table, handle, holding);
+    return holding;
+}
+
+struct holding *holding_find(const struct session *session, const char *handle, bool host,
+                             struct error *error) {
+    struct holding *holding = find_in(session->holdings, handle);
+    if (!holding && session->parent)
+        holding = find_in(session->parent->holdings, handle);
+    if (!holding)
+        holding = find_in(session->server->named_buffers, handle);
+    if (holding && !holding->gpu == host)
+        return holding;
+    fail(error, KJIT_NOT_FOUND, host ? "host" : "buffer",
+         "there is no %s \"%.127s\": it was freed, or is another connection's, or from before a "
+         "restart",
+         host ? "host memory" : "buffer", handle);
+    return NULL;
+}
+
+bool holding_check_sound(const struct holding *buffer, const char *field, struct error *error) {
+    return !buffer->tainted || fail(error, KJIT_TAINTED, field,
+                                    "buffer %s may be half written, by a job that did not finish; "
+                                    "overwrite all of it, or call buffer.accept",
+                                    buffer->handle);
+}
+
+void holding_release(struct holding *holding) {
+    if (--holding->references)
+        return;
+    extent_release(&holding->extent);
+    for (size_t i = 0; holding->pinned && i < MAX_GPUS; i++)
+        extent_release(&holding->pinned[i]);
+    if (holding->pinned)
+        close(holding->fd);
+    free(holding->pinned);
+    free(holding);
+}
+
+static struct holding **table_of(struct session *session, const struct holding *holding) {
+    return holding->named ? &session->server->named_buffers : &session->holdings;
+}
+
+static void withdraw(struct session *session, struct holding *holding) {
+    struct holding **table = table_of(session, holding);
+    HASH_DEL(*table, holding);
+    --*(holding->gpu ? &session->server->buffer_count : &session->host_map_count);
+    holding_release(holding);
+}
+
+static void publish(struct session *session, struct holding *holding) {
+    struct holding **table = table_of(session, holding);
+    HASH_ADD_STR(*table, handle, holding);
+    ++*(holding->gpu ? &session->server->buffer_count : &session->host_map_count);
+    holding->references++;
+}
+
+void buffers_free_all(struct session *session) {
+    while (session->holdings)
+        withdraw(session, session->holdings);
+}
+
+void buffers_free_named(struct server *server) {
+    while (server->named_buffers)
+        withdraw(&(struct session){.server = server}, server->named_buffers);
+}
+
+static struct holding *named_by(struct request *request, const char *key) {
+    const char *handle = NULL;
+    if (!json_get_string(request->params, key, &handle, &request->error))
+        return NULL;
+    if (!handle)
+        fail(&request->error, KJIT_INVALID, key, "%s needs \"%s\"", request->method->name, key);
+    return handle
+               ? holding_find(request->session, handle, strcmp(key, "host") == 0, &request->error)
+               : NULL;
+}
+
+static void put_description(struct bytes *out, const struct holding *buffer) {
+    bytes_put(out, "\"buffer\":");
+    json_put_string(out, buffer->handle);
+    bytes_printf(out, ",\"type\":\"%s\",\"shape\":", type_name(buffer->type));
+    json_put_shape(out, &buffer->shape);
+    bytes_printf(out, ",\"bytes\":%" PRIu64 ",\"device\":%u", buffer->bytes, buffer->gpu->index);
+}
+
+/* A buffer call's params are its one array. */
+static bool parse_array(struct request *request, const char *const *other_keys) {
+    struct run *run = &request->run;
+    run->operands = ARENA_NEW(&run->arena, struct operand, 1);
+    run->operand_count = 1;
+    run->operands->field = "";
+    return value_parse(request->params, other_keys, &run->arena, &run->operands->value,
+                       &request->error);
+}
+
+static struct array *array_of(const struct request *request) {
+    return &request->run.operands->value.array;
+}
+
+static bool check_name(struct request *request, const char *name) {
+    if (!*name || strlen(name) > LONGEST_BUFFER_NAME || strncmp(name, "b:", 2) == 0 ||
+        strncmp(name, "h:", 2) == 0)
+        return fail(
+            &request->error, KJIT_INVALID, "name",
+            "a name has 1 to %d bytes, and does not begin with \"b:\" or \"h:\" as handles do",
+            LONGEST_BUFFER_NAME);
+    return !find_in(request->session->server->named_buffers, name) ||
+           fail(&request->error, KJIT_INVALID, "name",
+                "there is a buffer called \"%s\" already; free it, or write to it", name);
+}
+
+static void release_new_buffer(struct request *request) {
+    holding_release(request->state);
+}
+
+static bool parse_create(struct request *request, const struct job_setting *setting) {
+    (void)setting;
+    return parse_array(request, (const char *const[]){"name", "readonly", "device", NULL});
+}
+
+/* Makes the holding, which gets its memory next and its place in a table once that is filled. */
+static bool begin_create(struct request *request) {
+    struct server *server = request->session->server;
+    struct error *error = &request->error;
+    const char *name = NULL;
+    uint64_t device = MAX_GPUS;
+    bool read_only = false;
+    if (!json_get_string(request->params, "name", &name, error) ||
+        (name && !check_name(request, name)) ||
+        !json_get_bool(request->params, "readonly", &read_only, error) ||
+        !json_get_u64(request->params, "device", 0, MAX_GPUS - 1, &device, error) ||
+        !dispatch_bind(request, device == MAX_GPUS ? -1 : (int)device, true))
+        return false;
+    struct array *array = array_of(request);
+    if (!array_settle(array, KJIT_UNTYPED, error))
+        return fail_at(error, array->type ? "shape" : "type");
+    if (server->buffer_count >= server->config->limits.buffers)
+        return fail(error, KJIT_LIMIT, NULL,
+                    "the daemon has its %" PRIu64 " buffers (limits.buffers); free some",
+                    server->buffer_count);
+    struct holding *buffer = xcalloc(1, sizeof *buffer);
+    *buffer = (struct holding){.references = 1,
+                               .bytes = array_size(array),
+                               .gpu = request->gpu,
+                               .type = array->type,
+                               .shape = array->shape,
+                               .named = name,
+                               .read_only = read_only};
+    if (name)
+        snprintf(buffer->handle, sizeof buffer->handle, "%s", name);
+    else
+        server_new_handle(server, 'b', buffer->handle);
+    request->state = buffer;
+    request->release_state = release_new_buffer;
+    request->barrier = true;
+    return true;
+}
+
+static enum readiness advance_create(struct request *request) {
+    if (!request->session->server->supervisor.known)
+        return request_block(request);
+    if (!request->state && !begin_create(request))
+        return REFUSED;
+    struct holding *buffer = request->state;
+    if (request->stage < STAGE_CHECKED) {
+        enum readiness readiness =
+            dispatch_acquire(request, &buffer->extent, buffer->named ? &buffer->own_heap : NULL,
+                             false, buffer->bytes);
+        if (readiness != READY)
+            return readiness;
+        binding_add(request, buffer, request->run.operands, true, 0);
+        request->run.operands->into_address = buffer->extent.address;
+    }
+    return dispatch_fly(request);
+}
+
+static bool finish_create(struct request *request) {
+    struct holding *buffer = request->state;
+    if (buffer->named && !check_name(request, buffer->handle))
+        return false;
+    publish(request->session, buffer);
+    bytes_put(&request->result, "{");
+    put_description(&request->result, buffer);
+    bytes_put(&request->result, "}");
+    return true;
+}
+
+static bool parse_read(struct request *request, const struct job_setting *setting) {
+    (void)setting;
+    if (!json_get(request->params, "buffer"))
+        return fail(&request->error, KJIT_INVALID, "buffer", "buffer.read needs \"buffer\"");
+    if (!encoding_parse(request->params, &request->base64, &request->error) ||
+        !parse_array(request, (const char *const[]){"encoding", NULL}))
+        return false;
+    array_of(request)->out = array_of(request)->into.handle ? NULL : "";
+    return true;
+}
+
+static enum readiness advance_read(struct request *request) {
+    if (!request->session->server->supervisor.known)
+        return request_block(request);
+    return request->gpu || dispatch_bind(request, -1, true) ? dispatch_fly(request) : REFUSED;
+}
+
+static void render_read(const struct request *request, struct bytes *out) {
+    run_put_array(request, request->run.placements, out);
+}
+
+static bool parse_write(struct request *request, const struct job_setting *setting) {
+    (void)setting;
+    const cJSON *params = request->params, *host = json_get(params, "host");
+    if (!json_get(params, "data") && !json_get(params, "base64") && !host)
+        return fail(&request->error, KJIT_INVALID, "data",
+                    "buffer.write needs \"data\", \"base64\" or \"host\"");
+    if (!host)
+        return parse_array(request, (const char *const[]){"buffer", "offset", NULL});
+    if (json_get(params, "data") || json_get(params, "base64") || !json_get(params, "shape"))
+        return fail(&request->error, KJIT_INVALID, "host",
+                    "\"host\" needs a \"shape\", and no other source");
+    if (!parse_array(request, (const char *const[]){"buffer", "offset", "host", NULL}))
+        return false;
+    array_of(request)->source = ARRAY_HOST;
+    return place_parse(host, &array_of(request)->from, &request->error) ||
+           fail_within(&request->error, "host");
+}
+
+static bool begin_write(struct request *request) {
+    struct error *error = &request->error;
+    struct holding *buffer = named_by(request, "buffer");
+    struct array *array = array_of(request), view = {0};
+    uint64_t start;
+    if (!buffer ||
+        !json_get_u64(request->params, "offset", 0, SHAPE_MAX_COUNT, &view.from.offset, error) ||
+        !array_settle(array, buffer->type, error))
+        return false;
+    if (buffer->read_only)
+        return fail(error, KJIT_INVALID, "buffer", "the buffer is read-only");
+    view.type = array->type;
+    view.shaped = true;
+    view.shape = array->shape;
+    return buffer_view(buffer, &view, &start, error) &&
+           binding_add(request, buffer, request->run.operands, true, start) &&
+           dispatch_bind(request, (int)buffer->gpu->index, true);
+}
+
+static enum readiness advance_write(struct request *request) {
+    return request->gpu || begin_write(request) ? dispatch_fly(request) : REFUSED;
+}
+
+static enum readiness advance_free(struct request *request) {
+    struct holding *holding = named_by(request, request->method->keys[0]);
+    if (holding)
+        withdraw(request->session, holding);
+    return holding ? READY : REFUSED;
+}
+
+static enum readiness advance_accept(struct request *request) {
+    struct holding *buffer = named_by(request, "buffer");
+    if (buffer)
+        buffer->tainted = false;
+    return buffer ? READY : REFUSED;
+}
+
+static const char *truth(bool value) {
+    return value ? "true" : "false";
+}
+
+static enum readiness advance_list(struct request *request) {
+    const struct holding *tables[] = {request->session->server->named_buffers,
+                                      request->session->holdings};
+    struct bytes *out = &request->result;
+    size_t count = 0;
+    bytes_put(out, "{\"buffers\":[");
+    for (size_t i = 0; i < COUNT_OF(tables); i++) {
+        for (const struct holding *buffer = tables[i]; buffer; buffer = buffer->hh.next) {
+            if (!buffer->gpu)
+                continue;
+            bytes_put(out, count++ ? ",{" : "{");
+            put_description(out, buffer);
+            bytes_printf(out, ",\"named\":%s,\"readonly\":%s,\"tainted\":%s}", truth(buffer->named),
+                         truth(buffer->read_only), truth(buffer->tainted));
+        }
+    }
+    bytes_put(out, "]}");
+    return READY;
+}
+
+static enum readiness advance_export(struct request *request) {
+    struct holding *buffer = named_by(request, "buffer");
+    if (!buffer || !holding_check_sound(buffer, "buffer", &request->error))
+        return REFUSED;
+    if (request->transport != FROM_SOCKET || request->batch) {
+        fail(&request->error, KJIT_INVALID, NULL,
+             "the reply carries a descriptor, so send this call alone, on the socket");
+        return REFUSED;
+    }
+    uint64_t slab_bytes, offset;
+    struct bytes *out = &request->result;
+    request->result_fd = extent_export(&buffer->extent, &slab_bytes, &offset);
+    bytes_put(out, "{");
+    put_description(out, buffer);
+    bytes_printf(out,
+                 ",\"slab_bytes\":%" PRIu64 ",\"offset\":%" PRIu64
+                 ",\"readonly\":%s,\"simulated\":%s,\"uuid\":\"",
+                 slab_bytes, offset, truth(buffer->read_only), truth(buffer->gpu->info.simulated));
+    for (size_t i = 0; i < sizeof buffer->gpu->info.uuid; i++)
+        bytes_printf(out, "%02x", buffer->gpu->info.uuid[i]);
+    bytes_put(out, "\"}");
+    return READY;
+}
+
+static bool check_host_memory(const struct session *session, int fd, size_t *size,
+                              struct error *error) {
+    const struct limits *limits = &session->server->config->limits;
+    if (!memfd_check_sealed(fd, size, error))
+        return false;
+    if (!*size || *size % (size_t)getpagesize())
+        return fail(error, KJIT_INVALID, NULL,
+                    "host memory is one or more whole pages, not %zu bytes", *size);
+    if (*size > limits->device.pinned_memory_bytes)
+        return fail(error, KJIT_OUT_OF_MEMORY, NULL,
+                    "%zu bytes is more than limits.pinned_memory_bytes, %" PRIu64, *size,
+                    limits->device.pinned_memory_bytes);
+    return session->host_map_count < limits->descriptors ||
+           fail(error, KJIT_LIMIT, NULL,
+                "a connection maps at most %" PRIu64 " pieces of host memory (limits.descriptors)",
+                limits->descriptors);
+}
+
+static bool arrive_map(struct request *request) {
+    struct session *session = request->session;
+    int fd = connection_take_fd(session->connection, &request->error);
+    size_t size;
+    if (fd < 0 || !check_host_memory(session, fd, &size, &request->error)) {
+        if (fd >= 0)
+            close(fd);
+        return false;
+    }
+    struct holding *host = xcalloc(1, sizeof *host);
+    *host = (struct holding){
+        .bytes = size, .fd = fd, .pinned = xcalloc(MAX_GPUS, sizeof *host->pinned)};
+    server_new_handle(session->server, 'h', host->handle);
+    publish(session, host);
+    bytes_printf(&request->result, "{\"host\":\"%s\"}", host->handle);
+    return true;
+}
+
+const struct method buffer_create_method = {"buffer.create",
+                                            KEYS("type", "shape", "data", "base64", "count",
+                                                 "buffer", "host", "offset", "name", "readonly",
+                                                 "device"),
+                                            IN_ORDER,
+                                            .parse = parse_create,
+                                            .advance = advance_create,
+                                            .landed = finish_create};
+const struct method buffer_read_method = {
+    "buffer.read",
+    KEYS("buffer", "offset", "shape", "type", "encoding", "into"),
+    IN_ORDER,
+    .parse = parse_read,
+    .advance = advance_read,
+    .render = render_read};
+const struct method buffer_write_method = {
+    "buffer.write", KEYS("buffer", "offset", "shape", "type", "data", "base64", "host"), IN_ORDER,
+    .parse = parse_write, .advance = advance_write};
+const struct method buffer_free_method = {"buffer.free", KEYS("buffer"), AT_REST,
+                                          .advance = advance_free};
+const struct method buffer_accept_method = {"buffer.accept", KEYS("buffer"), AT_REST,
+                                            .advance = advance_accept};
+const struct method buffer_list_method = {"buffer.list", KEYS(NULL), AT_REST,
+                                          .advance = advance_list};
+const struct method buffer_export_method = {"buffer.export", KEYS("buffer"), AT_REST,
+                                            .advance = advance_export};
+const struct method host_map_method = {"host.map", KEYS(NULL), AT_ONCE, .arrive = arrive_map};
+const struct method host_unmap_method = {"host.unmap", KEYS("host"), AT_REST, .unskippable = true,
+                                         .advance = advance_free};

@@ -1,0 +1,70 @@
+/* Memory that outlives a job: buffers on a device, and host memory that a client has shared. */
+#pragma once
+
+#include "job/launch.h"
+#include "supervisor/supervisor.h"
+
+#define LONGEST_BUFFER_NAME 127
+
+struct request;
+struct server;
+struct session;
+
+/* Its table holds one reference, and each request that has bound it another. */
+struct holding {
+    char handle[LONGEST_BUFFER_NAME + 1];
+    unsigned references;
+    uint64_t bytes;
+    UT_hash_handle hh;
+
+    struct gpu *gpu; /* NULL for host memory */
+    struct extent extent;
+    struct heap own_heap; /* a named buffer belongs to all, so it shares a slab with none */
+    kjit_type type;
+    struct shape shape;
+    bool named, read_only, tainted;
+
+    int fd;
+    struct extent *pinned; /* for each GPU, once a job there has used it */
+};
+
+/* One request's use of a holding. */
+struct binding {
+    struct binding *next;
+    struct holding *holding;
+    struct operand *operand;
+    bool into;      /* the operand is copied there, and not from there */
+    uint64_t start; /* in bytes */
+    bool heals;     /* it overwrites the whole of a tainted buffer */
+};
+
+struct holding *holding_find(const struct session *session, const char *handle, bool host,
+                             struct error *error);
+bool holding_check_sound(const struct holding *buffer, const char *field, struct error *error);
+void holding_release(struct holding *holding);
+void buffers_free_all(struct session *session);
+void buffers_free_named(struct server *server);
+
+/* bindings.c */
+
+/* Gives an array that names a buffer the view's type and shape, and its start in bytes. */
+bool buffer_view(const struct holding *buffer, struct array *view, uint64_t *start,
+                 struct error *error);
+struct binding *binding_add(struct request *request, struct holding *holding,
+                            struct operand *operand, bool into, uint64_t start);
+
+/* Finds what the run's operands name. Buffers settle request->gpu, if the job has not. */
+bool bindings_find(struct request *request);
+/* Once request->gpu is known: gives the operands their addresses. */
+bool bindings_address(struct request *request);
+/* Once the arrays are settled: keeps each within its host memory. */
+bool bindings_check_bounds(struct request *request);
+/* Whether the memory is mapped and sound, and no job in flight is in the way. */
+enum readiness bindings_ready(struct request *request);
+
+/* For a run that may be half done: whether doing it again gives the right result. */
+bool bindings_allow_retry(const struct request *request, bool last_in_lane);
+/* Taints what the run could write; true if there was any. */
+bool bindings_taint(const struct request *request);
+void bindings_heal(const struct request *request);
+void bindings_release(struct request *request);

@@ -1,0 +1,373 @@
+#include "server/rpc.h"
+
+#include "base/json_write.h"
+#include "server/connection.h"
+#include "server/methods.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <utlist.h>
+
+enum { PARSE_ERROR = -32700, INVALID_REQUEST = -32600, METHOD_NOT_FOUND = -32601 };
+
+#define LARGEST_BATCH 4096
+#define NODE_BYTES 80 /* of a cJSON value, which may take as few as two bytes of text */
+
+struct batch {
+    size_t unanswered, answered;
+    struct bytes replies;
+};
+
+/* The most memory that parsing can take; long lists of numbers become doubles. */
+static uint64_t parsed_size(const struct message *message) {
+    if (message->transport == FROM_RING_BINARY && message->size >= LARGE_BYTES)
+        return 2 * message->size;
+    return min_u64(message->size / 2, JSON_MAX_NODES) * NODE_BYTES + 6 * message->size;
+}
+
+static bool refuse_as(struct request *request, int code, const char *field, const char *message) {
+    request->code = code;
+    request->notification = false;
+    return fail(&request->error, KJIT_INVALID, field, "%s", message);
+}
+
+static bool parse_envelope(struct request *request, cJSON *envelope) {
+    static const char *const keys[] = {"jsonrpc", "id", "method", "params", NULL};
+    const cJSON *id = json_get(envelope, "id"), *params = json_get(envelope, "params");
+    const char *version = cJSON_GetStringValue(json_get(envelope, "jsonrpc"));
+    const char *name = cJSON_GetStringValue(json_get(envelope, "method"));
+    bool exact_id = cJSON_IsNumber(id) && id->valuedouble < EXACT_INTEGER_LIMIT &&
+                    id->valuedouble > -EXACT_INTEGER_LIMIT;
+    request->envelope = envelope;
+    request->id = exact_id || cJSON_IsString(id) ? id : NULL;
+    request->notification = !id;
+    if (!cJSON_IsObject(envelope))
+        return refuse_as(request, INVALID_REQUEST, NULL,
+                         "a request is an object with \"jsonrpc\", \"method\" and \"params\"");
+    if (id && !request->id && !cJSON_IsNull(id))
+        return refuse_as(request, INVALID_REQUEST, "id",
+                         "an id is a string, or a number below 2^53");
+    if (!version || strcmp(version, "2.0") != 0)
+        return refuse_as(request, INVALID_REQUEST, "jsonrpc",
+                         "a request needs \"jsonrpc\": \"2.0\"");
+    if (!json_check_keys(envelope, keys, &request->error))
+        return refuse_as(request, INVALID_REQUEST, request->error.field, request->error.message);
+    if (!name)
+        return refuse_as(request, INVALID_REQUEST, "method", "a request needs a \"method\"");
+    if (!(request->method = method_find(name, &request->error))) {
+        request->code = METHOD_NOT_FOUND;
+        return false;
+    }
+    /* Libraries send an empty list, or null, for no parameters. */
+    if (cJSON_IsObject(params))
+        request->params = cJSON_DetachItemViaPointer(envelope, (cJSON *)params);
+    else if (!params || cJSON_IsNull(params) || (cJSON_IsArray(params) && !params->child))
+        request->params = cJSON_CreateObject();
+    return request->params || fail(&request->error, KJIT_INVALID, "params",
+                                   "\"params\" must be an object of named values");
+}
+
+static struct request *parse_request(cJSON *envelope, const struct job_setting *setting) {
+    struct request *request = request_new();
+    if (parse_envelope(request, envelope) &&
+        (!request->method->keys ||
+         json_check_keys(request->params, request->method->keys, &request->error)) &&
+        request->method->parse)
+        request->method->parse(request, setting);
+    return request;
+}
+
+/* A fault that JSON's grammar allows, such as a repeated key, belongs to the request it is in. */
+static struct request *parse_flawed(cJSON *root, const struct error *flaw) {
+    struct request *request = request_new();
+    parse_envelope(request, root);
+    const char *field = flaw->field + (strncmp(flaw->field, "params.", 7) == 0 ? 7 : 0);
+    fail(&request->error, flaw->kind, field, "%s", flaw->message);
+    return request;
+}
+
+static struct request *parse_batch(cJSON *list, const struct job_setting *setting) {
+    struct request *requests = NULL;
+    struct batch *batch = xcalloc(1, sizeof *batch);
+    for (; list->child; batch->unanswered++) {
+        struct request *request =
+            parse_request(cJSON_DetachItemViaPointer(list, list->child), setting);
+        request->batch = batch;
+        DL_APPEND(requests, request);
+    }
+    cJSON_Delete(list);
+    return requests;
+}
+
+static struct request *parse_json(const struct message *message,
+                                  const struct job_setting *setting) {
+    struct error error = {0};
+    cJSON *root = json_parse_suspect(message->text, message->size, JSON_PACK_NUMBERS, &error);
+    bool batch = cJSON_IsArray(root) && root->child;
+    if (batch && cJSON_GetArraySize(root) > LARGEST_BATCH)
+        fail(&error, KJIT_LIMIT, NULL, "a batch has at most %d requests", LARGEST_BATCH);
+    if (batch && !error.kind)
+        return parse_batch(root, setting);
+    struct request *request =
+        error.kind ? parse_flawed(root, &error) : parse_request(root, setting);
+    if (!root)
+        request->code = error.kind == KJIT_INVALID ? PARSE_ERROR : 0;
+    request->prev = request;
+    return request;
+}
+
+static bool read_binary(struct request *request, struct wire_reader reader,
+                        const struct job_setting *setting) {
+    struct wire_head head;
+    if (!wire_get_head(&reader, &head, &request->error))
+        return false;
+    request->wire_id = head.id;
+    request->notification = !head.id;
+    if (head.value_count > JOB_MAX_SLOTS)
+        return fail(&request->error, KJIT_LIMIT, "vars", "a job has at most %d values",
+                    JOB_MAX_SLOTS);
+    request->vars = ARENA_NEW(&request->run.arena, struct named_value, head.value_count);
+    for (struct named_value *var = request->vars; request->var_count < head.value_count;
+         var++, request->var_count++)
+        if (!wire_get_value(&reader, &var->name, &var->value, &request->error))
+            return false;
+    if (head.form == WIRE_PREPARED) {
+        request->prepared = head.text;
+        return true;
+    }
+    cJSON *tree = json_parse(head.text, head.text_size, JSON_PACK_NUMBERS, &request->error);
+    request->job = tree ? job_parse(tree, setting, &request->error) : NULL;
+    return request->job;
+}
+
+static struct request *parse_binary(struct message *message, const struct job_setting *setting) {
+    struct request *request = request_new();
+    request->method = &run_method;
+    request->prev = request;
+    /* The values point into the frame, and a run may have to be staged again after a fault. */
+    const char *text = message->storage.data
+                           ? message->text
+                           : arena_copy(&request->run.arena, message->text, message->size);
+    request->storage = message->storage;
+    message->storage = (struct bytes){0};
+    read_binary(request, (struct wire_reader){text, text + message->size}, setting);
+    return request;
+}
+
+struct request *rpc_parse(struct message *message, const struct job_setting *setting) {
+    struct request *requests = message->transport == FROM_RING_BINARY
+                                   ? parse_binary(message, setting)
+                                   : parse_json(message, setting);
+    for (struct request *request = requests; request; request = request->next) {
+        request->transport = message->transport;
+        request->large = message->size >= LARGE_BYTES;
+    }
+    requests->prev->charged = parsed_size(message);
+    bytes_free(&message->storage);
+    return requests;
+}
+
+static void accept_all(struct session *session, struct request *requests) {
+    for (struct request *request = requests, *next; request; request = next) {
+        next = request->next;
+        session_accept(session, request);
+    }
+}
+
+struct parsing {
+    uv_work_t work;
+    struct session *session;
+    struct message message;
+    struct job_setting setting;
+    struct request *requests;
+};
+
+static void parse_on_thread(uv_work_t *work) {
+    struct parsing *parsing = (struct parsing *)work;
+    parsing->requests = rpc_parse(&parsing->message, &parsing->setting);
+}
+
+static void on_parsed(uv_work_t *work, int status) {
+    (void)status;
+    struct parsing *parsing = (struct parsing *)work;
+    struct session *session = parsing->session;
+    session->parsing = false;
+    session->server->message_memory -= parsed_size(&parsing->message);
+    accept_all(session, parsing->requests);
+    connection_review(session->connection);
+    template_set_release(parsing->setting.templates);
+    free(parsing);
+}
+
+void rpc_receive(struct session *session, struct message *message) {
+    struct server *server = session->server;
+    struct job_setting setting = {server->config->templates, server->config->include_dirs, false};
+    uint64_t budget = server->config->limits.message_memory_bytes;
+    if (message->size < LARGE_BYTES) {
+        accept_all(session, rpc_parse(message, &setting));
+    } else if (server->message_memory + parsed_size(message) > budget) {
+        struct error error = {0};
+        fail(&error, KJIT_LIMIT, NULL,
+             "parsing %zu bytes may take %" PRIu64 ", and %" PRIu64
+             " of limits.message_memory_bytes (%" PRIu64 ") are in use",
+             message->size, parsed_size(message), server->message_memory, budget);
+        rpc_refuse(session, message->transport, message->text, message->size, &error);
+        server_free_bytes(server, &message->storage);
+    } else {
+        struct parsing *parsing = xcalloc(1, sizeof *parsing);
+        *parsing = (struct parsing){.session = session, .message = *message, .setting = setting};
+        template_set_retain(setting.templates);
+        session->parsing = true;
+        server->message_memory += parsed_size(message);
+        uv_queue_work(&server->loop, &parsing->work, parse_on_thread, on_parsed);
+    }
+}
+
+#define SNIFFED_BYTES 256
+
+/* The members before "params", which is where clients put the id and the method. */
+static cJSON *sniff_envelope(const char *text, size_t size) {
+    const char *params = size ? memmem(text, min_u64(size, SNIFFED_BYTES), "\"params\"", 8) : NULL;
+    char *head =
+        xasprintf("%.*s\"params\":{}}", params ? (int)(params - text) : 0, params ? text : "");
+    cJSON *envelope = json_parse(head, strlen(head), JSON_PLAIN, &(struct error){0});
+    free(head);
+    return envelope;
+}
+
+void rpc_refuse(struct session *session, enum transport transport, const char *text, size_t size,
+                const struct error *error) {
+    struct request *request = request_new();
+    struct wire_head head = {0};
+    request->transport = transport;
+    if (transport == FROM_RING_BINARY) {
+        wire_get_head(&(struct wire_reader){text, text + size}, &head, &request->error);
+        request->method = &run_method;
+        request->wire_id = head.id;
+        request->notification = !head.id;
+    } else {
+        parse_envelope(request, sniff_envelope(text, size));
+        /* Its id may have come later; if it had none, what follows must still be skipped. */
+        request->maybe_notification = request->notification;
+        request->notification = false;
+        request->code = 0;
+    }
+    error_copy(&request->error, error);
+    session_accept(session, request);
+}
+
+static void put_error(struct bytes *out, const struct request *request) {
+    json_put_error(out, request->code ? request->code : error_kind_code(request->error.kind),
+                   &request->error);
+}
+
+static void render_binary(const struct request *request, struct bytes *out) {
+    struct bytes text = {0};
+    bool failed = request->error.kind;
+    if (failed) {
+        put_error(&text, request);
+    } else {
+        bytes_put(&text, "{");
+        run_put_details(request, &text);
+    }
+    struct wire_head head = {request->wire_id, failed ? WIRE_FAILURE : WIRE_SUCCESS, text.data,
+                             text.size, failed ? 0 : (uint32_t)request->run.output_count};
+    size_t start = frame_begin(out, WIRE_RESULT);
+    wire_put_head(out, &head);
+    for (const struct placement *placement = request->run.placements; placement && !failed;
+         placement = placement->next) {
+        const struct array *array = &placement->operand->value.array;
+        struct value output = {VALUE_ARRAY, .array = {ARRAY_BYTES, array->type, true, array->shape,
+                                                      .byte_count = placement->size}};
+        if (!array->out)
+            continue;
+        output.array.bytes = request->run.staging + placement->staging_offset;
+        wire_put_value(out, array->out, &output);
+    }
+    frame_end(out, start);
+    bytes_free(&text);
+}
+
+static size_t begin_message(struct bytes *out, enum transport transport) {
+    return transport == FROM_RING ? frame_begin(out, WIRE_JSON) : 0;
+}
+
+static void end_message(struct bytes *out, enum transport transport, size_t start) {
+    if (transport == FROM_RING)
+        frame_end(out, start);
+    else
+        bytes_put(out, "\n");
+}
+
+void rpc_render(const struct request *request, struct bytes *out) {
+    if (request->transport == FROM_RING_BINARY) {
+        render_binary(request, out);
+        return;
+    }
+    size_t start = request->batch ? 0 : begin_message(out, request->transport);
+    bytes_put(out, "{\"jsonrpc\":\"2.0\",\"id\":");
+    json_put_tree(out, request->id);
+    bytes_put(out, request->error.kind ? ",\"error\":" : ",\"result\":");
+    if (request->error.kind)
+        put_error(out, request);
+    else if (request->method->render)
+        request->method->render(request, out);
+    else
+        bytes_put(out, request->result.size ? request->result.data : "{}");
+    bytes_put(out, "}");
+    if (!request->batch)
+        end_message(out, request->transport, start);
+}
+
+static void reply_in_batch(struct request *request, const struct bytes *reply) {
+    struct batch *batch = request->batch;
+    struct server *server = request->session->server;
+    server->message_memory -= batch->replies.size;
+    if (reply->size) {
+        if (!batch->replies.size)
+            begin_message(&batch->replies, request->transport);
+        bytes_put(&batch->replies, batch->answered++ ? "," : "[");
+        bytes_append(&batch->replies, reply->data, reply->size);
+    }
+    if (--batch->unanswered) {
+        server->message_memory += batch->replies.size;
+        return;
+    }
+    if (batch->answered) {
+        bytes_put(&batch->replies, "]");
+        end_message(&batch->replies, request->transport, 0);
+        connection_send(request->session->connection, request->transport != FROM_SOCKET,
+                        &batch->replies, -1);
+    }
+    bytes_free(&batch->replies);
+    free(batch);
+}
+
+void rpc_reply(struct request *request) {
+    struct server *server = request->session->server;
+    struct bytes *reply = request->rendered ? &request->result : &server->reply;
+    if (request->method == &run_method)
+        stats_count_job(request);
+    if (request->transport == FROM_WITHIN) {
+        request->answer(request);
+        return;
+    }
+    if (!request->notification && !request->rendered)
+        rpc_render(request, reply);
+    if (request->batch)
+        reply_in_batch(request, reply);
+    else if (reply->size)
+        connection_send(request->session->connection, request->transport != FROM_SOCKET, reply,
+                        request->error.kind ? -1 : request->result_fd);
+    bytes_truncate(&server->reply, 0);
+}
+
+void rpc_notify(const struct request *request, const char *method, const char *params) {
+    struct bytes message = {0};
+    size_t start = begin_message(&message, request->transport);
+    bytes_printf(&message, "{\"jsonrpc\":\"2.0\",\"method\":\"%s\",\"params\":%s}", method, params);
+    end_message(&message, request->transport, start);
+    connection_send(request->session->connection, request->transport != FROM_SOCKET, &message, -1);
+    bytes_free(&message);
+}
