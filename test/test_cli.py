@@ -28,9 +28,9 @@ class Shell:
         (folder / "scale.cu").write_text(SCALE)
 
     def run(self, *words, code=0, **options):
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
         command = [BUILD / "kjit", *map(str, words)]
-        done = subprocess.run(command, env=self.env, cwd=self.folder, text=True, **options)
+        done = subprocess.run(command, env=self.env, cwd=self.folder, check=False, **options)
         assert done.returncode == code, done.stderr
         return done
 
@@ -125,8 +125,11 @@ def test_arrays_larger_than_a_message_go_through_files(daemon, start_daemon, tmp
     np.save(tmp_path / "x.npy", x)
     kjit.run("run", *SCALE_WORDS, "@x.npy", "y=zeros:600,500", 2, x.size, "-o", "y.npy")
     np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), 2 * x.reshape(600, 500))
+    kjit.run("buffer", "create", "x", "@x.npy")
     kjit.run("run", "reverse", "x=@x.npy", "-o", "y=x.npy")
-    np.testing.assert_array_equal(np.load(tmp_path / "x.npy"), x[::-1])
+    kjit.run("run", "reverse", "x=buffer:x", "-o", "y.npy")
+    for name in ("x.npy", "y.npy"):
+        np.testing.assert_array_equal(np.load(tmp_path / name), x[::-1])
     assert sorted(file.name for file in tmp_path.iterdir()) == ["scale.cu", "x.npy", "y.npy"]
 
 

@@ -11,7 +11,7 @@ import pytest
 from harness import BUILD, ROOT, Daemon
 
 C_TESTS = re.findall(r"^ +TEST\((\w+)\)", (ROOT / "test/unit/client.c").read_text(), re.MULTILINE)
-LIMITS = {"pinned_bytes": 32 << 20, "message_bytes": 1 << 20}
+LIMITS = {"pinned_memory_bytes": 32 << 20, "message_bytes": 1 << 20}
 NOBODY = 65534
 
 
@@ -33,6 +33,7 @@ def test_in_c(name, limited, start_daemon):
         stderr=subprocess.STDOUT,
         text=True,
         timeout=120,
+        check=False,
     )
     if doomed:
         daemon.kill()

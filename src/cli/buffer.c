@@ -68,7 +68,7 @@ static bool read_contents(struct cli *cli, kjit_type type, kjit_array *array) {
 bool command_buffer_create(struct cli *cli) {
     kjit_type type = KJIT_UNTYPED;
     uint64_t device = 0;
-    kjit_array contents;
+    kjit_array contents = {0};
     if ((cli->options[OPTION_TYPE] && !type_parse(cli->options[OPTION_TYPE], &type, &cli->error)) ||
         !cli_count(cli, OPTION_DEVICE, &device) || !read_contents(cli, type, &contents) ||
         !cli_connect(cli))

@@ -232,7 +232,7 @@ bool order_describe_files(struct cli *cli, const struct order *order, cJSON *nod
     return true;
 }
 
-static bool is_large_output(const cJSON *node) {
+static bool may_be_large_output(const cJSON *node) {
     static const char *const keys[] = {"out", "type", "shape", "count", NULL};
     double count = 1;
     const cJSON *member;
@@ -243,8 +243,9 @@ static bool is_large_output(const cJSON *node) {
     cJSON_ArrayForEach (member, json_get(node, "shape")) {
         count *= member->valuedouble;
     }
-    return json_get(node, "out") &&
-           (count >= LARGE_OUTPUT_COUNT || number_at(node, "count") >= LARGE_OUTPUT_COUNT);
+    bool unshaped = !json_get(node, "shape") && !json_get(node, "count");
+    return json_get(node, "out") && (unshaped || count >= LARGE_OUTPUT_COUNT ||
+                                     number_at(node, "count") >= LARGE_OUTPUT_COUNT);
 }
 
 /* Files and large outputs become vars, so that the library carries them in host memory. */
@@ -268,7 +269,7 @@ static bool attach(struct cli *cli, struct order *order, cJSON *parent, cJSON *n
     }
     LL_APPEND(order->attachments, attachment);
 
-    if (is_large_output(node))
+    if (may_be_large_output(node))
         attachment->json = print(cli, node);
     else if (!json_get(node, "npy"))
         return true;

@@ -12,19 +12,31 @@ struct output {
     const kjit_array *array;
 };
 
-/* Only the daemon knows an untyped output's type, which the library needs to stage it. */
+/* Where the job leaves an output's type and shape to the daemon, or NULL. */
+static kjit_value *open_output(const struct order *order, const char *name) {
+    for (const struct attachment *each = order->attachments; each; each = each->next)
+        if (each->out && strcmp(each->out, name) == 0)
+            return each->json ? kjit_arg(order->job, each->var) : NULL;
+    bool unnamed = json_get(order->tree, "template") && !json_get(order->tree, "steps") &&
+                   !json_get(json_get(order->tree, "args"), name);
+    return unnamed ? kjit_arg(order->job, name) : NULL;
+}
+
+/* The library can stage an output, however large, once it has the output's type and shape. */
 static bool stage_large_outputs(struct cli *cli, const struct order *order) {
-    cJSON *inspected = NULL;
-    bool ok = true;
-    for (const struct attachment *each = order->attachments; each && ok; each = each->next) {
-        if (!each->json)
-            continue;
-        if (!inspected && !(inspected = order_call(cli, order, "inspect")))
-            return false;
-        const cJSON *form = json_get(json_get(inspected, "outputs"), each->out);
+    bool likely = cli->options[OPTION_OUT];
+    for (const struct attachment *each = order->attachments; each; each = each->next)
+        likely |= each->json != NULL;
+    if (!likely)
+        return true;
+    cJSON *inspected = order_call(cli, order, "inspect");
+    bool ok = inspected;
+    const cJSON *form;
+    cJSON_ArrayForEach (form, json_get(inspected, "outputs")) {
         kjit_array array;
-        if (form && (ok = array_from_json(form, &array, &cli->error)))
-            kjit_set_output(kjit_arg(order->job, each->var), array);
+        kjit_value *value = open_output(order, form->string);
+        if ((ok = ok && array_from_json(form, &array, &cli->error)) && value)
+            kjit_set_output(value, array);
     }
     cJSON_Delete(inspected);
     return ok;

@@ -196,7 +196,7 @@ void show_table(const cJSON *rows, const char *const *wanted, int indent) {
 }
 
 static bool is_table(const cJSON *node) {
-    for (const cJSON *row = cJSON_IsArray(node) ? node->child : NULL; cJSON_IsObject(row);
+    for (const cJSON *row = cJSON_IsArray(node) ? node->child : NULL; row && cJSON_IsObject(row);
          row = row->next)
         if (!row->next)
             return true;

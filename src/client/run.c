@@ -174,12 +174,11 @@ kjit_status kjit_job_call(kjit_job *job, const char *method, kjit_result **resul
     kjit_result *request = request_new(client, result);
     struct bytes params = {0};
     struct load load;
-    /* Only tuning reads the elements of large arrays. */
-    bool ok = ((method && names_include(methods, method)) ||
-               fail_unknown(&client->error, KJIT_INVALID, "method", "method", method ? method : "",
-                            methods)) &&
-              weigh(job, &load) &&
-              (strcmp(method, "tune") != 0 || take_stage(client, request, &load));
+    method = method ? method : "";
+    bool reads_elements = strcmp(method, "tune") == 0;
+    bool ok = (names_include(methods, method) ||
+               fail_unknown(&client->error, KJIT_INVALID, "method", "method", method, methods)) &&
+              weigh(job, &load) && (!reads_elements || take_stage(client, request, &load));
     if (ok) {
         route_all(job, request->stage, NULL);
         ok =

@@ -208,7 +208,7 @@ static void staging_and_host_memory_keep_within_the_daemons_limit(UNUSED_STATE) 
         assert_ok(kjit_poll(client, -1, NULL));
     assert_multiples(y, JOBS * COUNT_EACH, 0, 1);
     assert_null(kjit_host_alloc(client, 64 << 20));
-    assert_int_equal(kjit_last_error(client)->status, KJIT_LIMIT);
+    assert_int_equal(kjit_last_error(client)->status, KJIT_OUT_OF_MEMORY);
     void *most = kjit_host_alloc(client, 30 << 20); /* idle stages give way */
     assert_non_null(most);
     kjit_host_free(most);
