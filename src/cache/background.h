@@ -1,0 +1,9 @@
+/* Work that may block, moved off the loop. */
+#pragma once
+
+#include <uv.h>
+
+typedef void background_step(void *context);
+
+/* Runs `work` on libuv's thread pool, then `done` on the loop. */
+void background_run(uv_loop_t *loop, background_step *work, background_step *done, void *context);
