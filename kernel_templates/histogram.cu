@@ -1,0 +1,149 @@
+// Counts in equal bins, with exactly NumPy's edges. Each block counts in shared memory.
+#include "fold.cuh"
+#include "pack.cuh"
+
+using Edge = Pick<IS_FLOAT, Math, double>;
+using Guess = Pick<sizeof(T) <= 2, float, Edge>;
+
+struct Bins {
+    double low, high, width;
+    Guess origin, scale, doubt; // a guess is wrong by at most `doubt` bins
+
+    __device__ Bins(double low, double high)
+        : low(low), high(high), width((high - low) / BINS), origin(low), scale(1 / width) {
+        double rounding = sizeof(Guess) == 4 ? 0x1p-24 : 0x1p-53;
+        double tiniest = sizeof(Guess) == 4 ? 0x1p-126 : 0x1p-1022;
+        double reach = greater(fabs(low), fabs(high));
+        doubt = ((4 * reach + 4 * (high - low)) * rounding + tiniest) / width;
+        if (!(greater(reach, high - low) * tiniest < 0.25)) // `scale` or a difference may not fit
+            scale = doubt = BINS;
+    }
+
+    __device__ Edge edge(int bin) const {
+        return __dadd_rn(__dmul_rn(bin, width), low);
+    }
+
+    // -1 for a value outside the range. Only one that is close to an edge is compared with it.
+    __device__ __forceinline__ int find(Value value) const {
+        Guess guess = (Guess(value) - origin) * scale, whole = floor(guess);
+        if (fabs(guess - whole - Guess(0.5)) < Guess(0.5) - doubt)
+            return whole >= 0 && whole < BINS ? int(whole) : -1;
+        return search(Edge(value), guess);
+    }
+
+    __device__ int search(Edge value, Guess guess) const {
+        if (!(value >= Edge(low) && value <= Edge(high)))
+            return -1;
+        int first = 0, last = BINS - 1;
+        if (doubt < Guess(0.25)) {
+            int nearest = guess + Guess(0.5);
+            first = greater(nearest - 1, 0);
+            last = lesser(nearest, BINS - 1);
+        }
+        while (first < last) {
+            int middle = (first + last + 1) / 2;
+            if (value >= edge(middle))
+                first = middle;
+            else
+                last = middle - 1;
+        }
+        return first;
+    }
+};
+
+template <class Count> __device__ __forceinline__ void for_each(const T *x, Index n, Count count) {
+    constexpr int STEP = BLOCK * PER_PACK, TILE = PACKS * STEP;
+    Index packed = n - n % PER_PACK;
+    for (Index at = Index(blockIdx.x) * TILE + threadIdx.x * PER_PACK; at < packed;
+         at += Index(gridDim.x) * TILE) {
+        Pack<T> packs[PACKS];
+        load_packs(packs, x, at, STEP, packed);
+#pragma unroll
+        for (int k = 0; k < PACKS; k++)
+            if (at + k * STEP < packed)
+#pragma unroll
+                for (int i = 0; i < PER_PACK; i++)
+                    count(Value(packs[k][i]));
+    }
+    if (blockIdx.x == 0 && packed + threadIdx.x < n)
+        count(Value(x[packed + threadIdx.x]));
+}
+
+#ifdef SLOTS
+// Bytes are counted by value, and put in bins afterwards. Other types have a slot for each bin, and
+// when those do not fit, each blockIdx.y takes its own slice of the bins.
+constexpr bool BY_VALUE = sizeof(T) == 1;
+constexpr int SLICE = BY_VALUE ? BINS : SLOTS;
+
+// Neighbouring lanes count in neighbouring copies of a slot. With 32, no two share a bank.
+__device__ constexpr int copies_that_fit(int copies = 32) {
+    return 4LL * copies * SLOTS <= KJIT_SHARED_BYTES ? copies : copies_that_fit(copies / 2);
+}
+
+__global__ void __launch_bounds__(BLOCK, 1024 / BLOCK)
+    histogram(const T *__restrict__ x, Index n, double low, double high, Index *counts,
+              Unsigned *totals, unsigned *tickets) {
+    extern __shared__ unsigned slots[];
+    constexpr int COPIES = copies_that_fit();
+    for (int i = threadIdx.x; i < SLOTS * COPIES; i += BLOCK)
+        slots[i] = 0;
+    Bins bins(low, high);
+    int first_bin = SLICE < BINS ? blockIdx.y * SLICE : 0;
+    __syncthreads();
+
+    unsigned *own = slots + threadIdx.x % COPIES;
+    for_each(x, n, [&](Value value) {
+        unsigned slot = BY_VALUE ? int(value) & 255 : bins.find(value) - first_bin;
+        if (slot < SLOTS)
+            atomicAdd(&own[slot * COPIES], 1u);
+    });
+    __syncthreads();
+
+    for (int slot = threadIdx.x; slot < SLOTS; slot += BLOCK) {
+        unsigned count = 0;
+#pragma unroll
+        for (int copy = 0; copy < COPIES; copy++) // each lane starts in its own bank
+            count += slots[slot * COPIES + (slot * COPIES / 32 + copy) % COPIES];
+        int bin = BY_VALUE ? bins.find(Value(T(slot))) : first_bin + slot;
+        if (count && bin >= 0)
+            atomicAdd(&totals[bin], Unsigned(count));
+    }
+    if (!arrive_last(&tickets[blockIdx.y], gridDim.x))
+        return;
+    int end = lesser(first_bin + SLICE, BINS);
+    for (int bin = first_bin + threadIdx.x; bin < end; bin += 8 * BLOCK) {
+        Unsigned batch[8]; // all loaded before any is stored, so that the loads overlap
+#pragma unroll
+        for (int k = 0; k < 8; k++)
+            batch[k] = bin + k * BLOCK < end ? totals[bin + k * BLOCK] : 0;
+#pragma unroll
+        for (int k = 0; k < 8; k++)
+            if (bin + k * BLOCK < end) {
+                counts[bin + k * BLOCK] = batch[k];
+                totals[bin + k * BLOCK] = 0;
+            }
+    }
+}
+#else
+// With too many bins for that, counts go straight to memory, one atomic for each run in one bin.
+__global__ void __launch_bounds__(BLOCK, 1024 / BLOCK)
+    histogram(const T *__restrict__ x, Index n, double low, double high, Index *counts) {
+    Bins bins(low, high);
+    int current = -1;
+    Unsigned run = 0;
+    auto end_run = [&] {
+        if (current >= 0)
+            atomicAdd(reinterpret_cast<Unsigned *>(&counts[current]), run);
+    };
+    for_each(x, n, [&](Value value) {
+        int bin = bins.find(value);
+        if (bin != current) {
+            end_run();
+            current = bin;
+            run = 0;
+        }
+        run++;
+    });
+    end_run();
+}
+#endif

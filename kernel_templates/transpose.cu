@@ -1,0 +1,76 @@
+// y[column][row] = x[row][column]. A tile turns in shared memory, so that the reads and the writes
+// both run along rows.
+#include "pack.cuh"
+
+constexpr int AREA = SIDE * SIDE, ROW_PACKS = SIDE / PER_PACK;
+
+// A whole, aligned, square tile moves in packs. XOR spreads each of its columns over the banks.
+__device__ __forceinline__ void turn_packs(const T *x, T *y, Index height, Index width,
+                                           Pack<T> *tile) {
+    constexpr int COUNT = SIDE * ROW_PACKS / BLOCK, DOWN = BLOCK / ROW_PACKS;
+    int across = threadIdx.x % ROW_PACKS, first = threadIdx.x / ROW_PACKS;
+    auto place = [&](int row, int pack) {
+        return tile + row * ROW_PACKS + (pack ^ row / PER_PACK);
+    };
+    Pack<T> packs[COUNT];
+#pragma unroll
+    for (int k = 0; k < COUNT; k++)
+        packs[k] = reinterpret_cast<const Pack<T> *>(x + (first + k * DOWN) * width)[across];
+#pragma unroll
+    for (int k = 0; k < COUNT; k++)
+        *place(first + k * DOWN, across) = packs[k];
+    __syncthreads();
+#pragma unroll
+    for (int k = 0; k < COUNT; k++) {
+        int column = first + k * DOWN;
+        reinterpret_cast<Pack<T> *>(y + column * height)[across] = Pack<T>::of([&](int i) {
+            return reinterpret_cast<T *>(
+                place(across * PER_PACK + i, column / PER_PACK))[column % PER_PACK];
+        });
+    }
+}
+
+// Any other moves by elements. One element of padding a row spreads a column over the banks.
+__device__ __forceinline__ void turn_elements(const T *x, T *y, Index height, Index width, int rows,
+                                              int columns, int tile_width, T *tile) {
+    constexpr int BATCH = lesser(AREA / BLOCK, 16);
+    int width_log = log2_of(tile_width), height_log = log2_of(AREA) - width_log;
+    auto padded = [&](int i) { return i + (i >> greater(width_log, 5)); };
+    for (int first = threadIdx.x; first < rows << width_log; first += BATCH * BLOCK) {
+        T batch[BATCH];
+#pragma unroll
+        for (int k = 0; k < BATCH; k++) {
+            int i = first + k * BLOCK, row = i >> width_log, column = i & (tile_width - 1);
+            batch[k] = row < rows && column < columns ? x[row * width + column] : T();
+        }
+#pragma unroll
+        for (int k = 0; k < BATCH; k++)
+            tile[padded(first + k * BLOCK)] = batch[k];
+    }
+    __syncthreads();
+#pragma unroll 8
+    for (int i = threadIdx.x; i < columns << height_log; i += BLOCK) {
+        int column = i >> height_log, row = i & ((1 << height_log) - 1);
+        if (row < rows)
+            y[column * height + row] = tile[padded((row << width_log) + column)];
+    }
+}
+
+// A thin matrix gets thin tiles, of the same area.
+__global__ void __launch_bounds__(BLOCK)
+    transpose(const T *__restrict__ x, T *__restrict__ y, Index height, Index width, int tile_width,
+              unsigned tiles_down) {
+    extern __shared__ Pack<T> tile[];
+    int tile_height = AREA >> log2_of(tile_width);
+    Index top = Index(blockIdx.x % tiles_down) * tile_height;
+    Index left = Index(blockIdx.x / tiles_down) * tile_width;
+    int rows = lesser<Index>(height - top, tile_height);
+    int columns = lesser<Index>(width - left, tile_width);
+    x += top * width + left;
+    y += left * height + top;
+    if (rows == SIDE && columns == SIDE && (height | width) % PER_PACK == 0 &&
+        misalignment<PER_PACK>(x) == 0 && misalignment<PER_PACK>(y) == 0)
+        turn_packs(x, y, height, width, tile);
+    else
+        turn_elements(x, y, height, width, rows, columns, tile_width, reinterpret_cast<T *>(tile));
+}
