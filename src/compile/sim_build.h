@@ -3,7 +3,8 @@
 
 #include "job/kernel.h"
 
-/* What NVRTC has accepted. sim brings CUDA's built-ins, and takes standard headers from the host. */
+/* What NVRTC has accepted. sim brings CUDA's built-ins, and takes standard headers from the host.
+ */
 struct sim_unit {
     const char *text;                 /* defines, prelude and source, without the probes */
     const struct named_text *headers; /* kjit's own and the spec's, without the standard shims */

@@ -1,0 +1,226 @@
+#include "compile/sim_build.h"
+
+#include "base/embedded.h"
+#include "base/system.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <regex.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define SIM_HEADERS "src/device/sim/headers/"
+#define MAX_OUTPUT_BYTES (256 * MIB)
+
+static const char *const flags[] = {
+    "-std=c++17", "-O1", "-pipe", "-w", "-Wfatal-errors", "-fdiagnostics-plain-output",
+    /* Take what NVRTC takes, and mean the same by it. */
+    "-fpermissive", "-Wno-narrowing", "-fsigned-char", "-fwrapv", "-fno-strict-aliasing",
+    "-fno-math-errno", "-fno-builtin-printf", "-U_FORTIFY_SOURCE",
+    /* Build only what the entry reaches, but keep variables that seem to be only read or written,
+     * and do not split a call to __activemask() in two. */
+    "-fwhole-program", "-fno-ipa-reference-addressable", "-fno-thread-jumps",
+    /* The executor has libc and libm, and runtime.h has the rest. */
+    "-shared", "-fPIC", "-nostdlib", "-Wl,-z,separate-code", "-fno-exceptions", "-fno-rtti",
+    "-fno-threadsafe-statics", "-fno-asynchronous-unwind-tables", "-fno-gnu-unique",
+    "-fsanitize=bounds,alignment,return", "-fno-sanitize-recover",
+    /* Every thread_local is found through __tls_get_addr(). */
+    "-fno-extern-tls-init",
+#ifdef __aarch64__
+    "-mtls-dialect=trad",
+#else
+    "-mtls-dialect=gnu",
+#endif
+    "-Isim", "-Iinline", "-include", "kjit_sim/cuda.h"};
+
+struct build {
+    const struct sim_unit *unit;
+    struct kernel *kernel;
+    struct arena *arena;
+    struct error *error;
+    char *folder;
+};
+
+static char *path_of(const struct build *build, const char *name) {
+    return arena_printf(build->arena, "%s/%s", build->folder, name);
+}
+
+static bool put_file(const struct build *build, const char *folder, const char *name,
+                     const char *text) {
+    char *path = arena_printf(build->arena, "%s/%s/%s", build->folder, folder, name);
+    char *slash = strrchr(path, '/');
+    *slash = '\0';
+    bool ok = folder_create(path);
+    *slash = '/';
+    int fd = ok ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600) : -1;
+    ok = fd >= 0 && fd_write_all(fd, text, strlen(text));
+    if (!ok)
+        fail(build->error, KJIT_INTERNAL, NULL, "sim cannot write %s: %s", path, strerror(errno));
+    if (fd >= 0)
+        close(fd);
+    return ok;
+}
+
+static bool put_unit(const struct build *build) {
+    const struct kernel *kernel = build->kernel;
+    struct bytes text = {0};
+    bytes_put(&text, build->unit->text);
+    bytes_put(&text, "\n\n#line 1 \"entry\"\n"
+                     "extern \"C\" __KJIT_EXPORT void __kjit_entry(const char *__kjit_params) {\n"
+                     "__kjit_call<");
+    for (size_t i = 0; i < kernel->param_count; i++)
+        bytes_printf(&text, "%s%u", i ? ", " : "", kernel->params[i].offset);
+    bytes_printf(&text, ">((%s), __kjit_params);\n}\n", kernel->spec.entry);
+    bool ok = put_file(build, "inline", "kjit unit.cc", text.data);
+    bytes_free(&text);
+    return ok;
+}
+
+static bool put_files(const struct build *build) {
+    for (const struct embedded_file *file = embedded_files; file->path; file++)
+        if (!strncmp(file->path, SIM_HEADERS, strlen(SIM_HEADERS)) &&
+            !put_file(build, "sim", file->path + strlen(SIM_HEADERS), file->text))
+            return false;
+    for (size_t i = 0; i < build->unit->header_count; i++)
+        if (!put_file(build, "inline", build->unit->headers[i].name, build->unit->headers[i].text))
+            return false;
+    return put_unit(build);
+}
+
+static void push(struct bytes *list, const char *word) {
+    bytes_append(list, &word, sizeof word);
+}
+
+static void put_command(const struct build *build, const char *compiler, struct bytes *words) {
+    const struct spec *spec = &build->kernel->spec;
+    push(words, compiler);
+    bytes_append(words, flags, sizeof flags);
+    for (const char *const *option = spec->options; option && *option; option++) {
+        const char *name = *option + strspn(*option, "-"); /* these two change what a source says */
+        if (!strncmp(name, "std=", 4))
+            push(words, name - 1);
+        else if (!strncmp(name, "undefine-macro=", 15) && name[15])
+            push(words, arena_printf(build->arena, "-U%s", name + 15));
+    }
+    for (const char *const *folder = spec->include_dirs; folder && *folder; folder++)
+        push(words, arena_printf(build->arena, "-I%s", *folder));
+    const char *toolkit = build->unit->toolkit_include;
+    const char *rest[] = {"-isystem",
+                          toolkit,
+                          "-isystem",
+                          arena_printf(build->arena, "%s/cccl", toolkit),
+                          "inline/kjit unit.cc",
+                          "-lgcc",
+                          "-o",
+                          "kernel.so",
+                          NULL};
+    bytes_append(words, rest, sizeof rest);
+}
+
+/* Runs the compiler in the build's folder, with its messages in English in the file "log". */
+static bool run_compiler(const struct build *build, const char *compiler, int *status) {
+    struct bytes words = {0}, environment = {0};
+    put_command(build, compiler, &words);
+    push(&environment, "LC_ALL=C");
+    push(&environment, "TMPDIR=.");
+    for (char **entry = environ; *entry; entry++)
+        if (strncmp(*entry, "LC_ALL=", 7) && strncmp(*entry, "TMPDIR=", 7))
+            push(&environment, *entry);
+    push(&environment, NULL);
+
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_addchdir_np(&actions, build->folder);
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "log", O_WRONLY | O_CREAT, 0600);
+    posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+    pid_t child;
+    int problem = posix_spawnp(&child, compiler, &actions, NULL, (char **)words.data,
+                               (char **)environment.data);
+    posix_spawn_file_actions_destroy(&actions);
+    bytes_free(&words);
+    bytes_free(&environment);
+    if (!problem && TEMP_FAILURE_RETRY(waitpid(child, status, 0)) < 0)
+        problem = errno;
+    return !problem || fail(build->error, KJIT_NO_DEVICE, NULL,
+                            "sim builds kernels with g++, and cannot run \"%s\": %s; install g++, "
+                            "or name it in CXX when you start kjitd",
+                            compiler, strerror(problem));
+}
+
+static bool refuse(const struct build *build, const char *reason) {
+    build->kernel->sim_refusal =
+        arena_printf(build->arena, "sim cannot run this kernel, which needs a GPU: %s", reason);
+    return true;
+}
+
+/* An error at a line is the source's, and any other is the machine's. */
+static bool explain(const struct build *build, const char *compiler, const char *log) {
+    regex_t pattern;
+    regmatch_t found[3];
+    regcomp(&pattern, "^.*(:[0-9]+: [Ee]rror|: undefined reference|: relocation)(: #error )?.*$",
+            REG_EXTENDED | REG_NEWLINE);
+    bool located = !regexec(&pattern, log, COUNT_OF(found), found, 0);
+    regfree(&pattern);
+    if (!located)
+        return fail(build->error, KJIT_INTERNAL, NULL, "sim's compiler \"%s\" failed: %s", compiler,
+                    *log ? log : "it gave no message");
+    int length = (int)min_u64((uint64_t)(found[0].rm_eo - found[0].rm_so), 400);
+    char *line = arena_printf(build->arena, "%.*s", length, log + found[0].rm_so);
+    if (strstr(line, "'asm'") || strstr(line, "{standard input}"))
+        return refuse(build, "it has inline PTX (give sim other code under #ifdef KJIT_SIM)");
+    if (!strncmp(line, "sim/", 4) && found[2].rm_so >= 0)
+        return refuse(build, line + found[2].rm_eo - found[0].rm_so);
+    return refuse(build, arena_printf(build->arena, "it uses what sim lacks (%s)", line));
+}
+
+static bool compile(const struct build *build) {
+    const char *compiler = getenv("CXX");
+    if (!compiler || !*compiler)
+        compiler = "g++";
+    int status;
+    if (!run_compiler(build, compiler, &status))
+        return false;
+    struct bytes output = {0};
+    bytes_put(&output, "");
+    const char *path = path_of(build, status ? "log" : "kernel.so");
+    bool ok = file_read(path, MAX_OUTPUT_BYTES, &output) ||
+              fail(build->error, KJIT_INTERNAL, NULL, "sim cannot read what \"%s\" wrote: %s",
+                   compiler, strerror(errno));
+    if (ok && status)
+        ok = explain(build, compiler, output.data);
+    else if (ok)
+        build->kernel->host_code =
+            (struct blob){arena_copy(build->arena, output.data, output.size), output.size};
+    bytes_free(&output);
+    return ok;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk) {
+    (void)status, (void)type, (void)walk;
+    return remove(path);
+}
+
+bool sim_build(const struct sim_unit *unit, struct kernel *kernel, struct arena *arena,
+               struct error *error) {
+    const char *temporary = getenv("TMPDIR");
+    struct build build = {
+        unit, kernel, arena, error,
+        arena_printf(arena, "%s/kjit-sim-XXXXXX", temporary && *temporary ? temporary : "/tmp")};
+    if ((uint64_t)kernel->cluster[0] * kernel->cluster[1] * kernel->cluster[2] > 1)
+        return refuse(&build, "it runs in clusters");
+    for (size_t i = 0; i < unit->header_count; i++) /* they become files in the folder */
+        if (strstr(unit->headers[i].name, "../"))
+            return refuse(&build, "the name of one of its `headers` has \"../\" in it");
+    if (!mkdtemp(build.folder))
+        return fail(error, KJIT_INTERNAL, NULL, "sim cannot make the folder %s: %s", build.folder,
+                    strerror(errno));
+    bool ok = put_files(&build) && compile(&build);
+    nftw(build.folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    return ok;
+}

@@ -1,0 +1,87 @@
+// The module's link to the executor: its entry, printf, assert, and what g++'s own code calls.
+#pragma once
+
+#define __KJIT_EXPORT __attribute__((externally_visible))
+
+extern "C" {
+__KJIT_EXPORT kjit_sim_host __kjit_host;
+
+void *memcpy(void *, const void *, size_t) noexcept;
+void *memset(void *, int, size_t) noexcept;
+void *malloc(size_t) noexcept;
+void free(void *) noexcept;
+int __kjit_dprintf(int, const char *, ...) __asm__("dprintf");
+
+inline int printf(const char *format, ...) {
+    __builtin_va_list arguments;
+    __builtin_va_start(arguments, format);
+    int size = __kjit_host.print(format, arguments);
+    __builtin_va_end(arguments);
+    return size;
+}
+
+[[noreturn]] inline void __trap() {
+    __kjit_host.fault("a call to __trap()");
+    __builtin_trap();
+}
+
+[[noreturn]] inline void __assert_fail(const char *text, const char *file, unsigned line,
+                                       const char *function) noexcept {
+    __kjit_dprintf(2, "%s:%u: %s: block: [%u,%u,%u], thread: [%u,%u,%u] Assertion `%s` failed.\n",
+                   file, line, function, blockIdx.x, blockIdx.y, blockIdx.z, threadIdx.x,
+                   threadIdx.y, threadIdx.z, text);
+    __kjit_host.fault("a device-side assert failed at %s:%u", file, line);
+    __builtin_trap();
+}
+}
+
+#ifdef NDEBUG
+#define assert(...) ((void)0)
+#else
+#define assert(...)                                                                                \
+    ((__VA_ARGS__) ? (void)0 : __assert_fail(#__VA_ARGS__, __FILE__, __LINE__, __PRETTY_FUNCTION__))
+#endif
+
+// Defines a symbol that the compiler refers to, for this module alone.
+#define __KJIT_HOOK(Result, name, ...)                                                             \
+    __attribute__((used, visibility("hidden"))) Result __kjit##name(__VA_ARGS__) __asm__(#name);   \
+    Result __kjit##name(__VA_ARGS__)
+
+__KJIT_HOOK(void *, __tls_get_addr, const size_t *module_and_offset) {
+    return __kjit_host.locate(module_and_offset[1]);
+}
+
+// The destructors of device variables are empty.
+__KJIT_HOOK(void, __dso_handle, ) {}
+__KJIT_HOOK(void, __cxa_atexit, ) {}
+__KJIT_HOOK(void, __cxa_thread_atexit, ) {}
+
+// What -fsanitize passes to its handlers.
+struct __kjit_check {
+    const char *file;
+    unsigned line, column;
+    struct {
+        unsigned short kind, details;
+        char name[1];
+    } *type;
+};
+
+__KJIT_HOOK(void, __ubsan_handle_out_of_bounds_abort, __kjit_check *at, long index) {
+    __kjit_host.fault("index %ld is outside an array of type %s at %s:%u", index, at->type->name,
+                      at->file, at->line);
+}
+
+__KJIT_HOOK(void, __ubsan_handle_type_mismatch_v1_abort, __kjit_check *at, void *address) {
+    __kjit_host.fault("a misaligned address %p for type %s at %s:%u", address, at->type->name,
+                      at->file, at->line);
+}
+
+__KJIT_HOOK(void, __ubsan_handle_missing_return, __kjit_check *at) {
+    __kjit_host.fault("the function at %s:%u ends without returning a value", at->file, at->line);
+}
+
+// Each parameter is at its offset in the launch's block.
+template <size_t... Offsets, class... Params>
+inline void __kjit_call(void (*kernel)(Params...), const char *params) {
+    kernel(*(Params *)(params + Offsets)...);
+}
