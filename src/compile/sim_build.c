@@ -3,6 +3,7 @@
 #include "base/embedded.h"
 #include "base/system.h"
 
+#include <cuda.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -28,7 +29,7 @@ static const char *const flags[] = {
     /* The executor has libc and libm, and runtime.h has the rest. */
     "-shared", "-fPIC", "-nostdlib", "-Wl,-z,separate-code", "-fno-exceptions", "-fno-rtti",
     "-fno-threadsafe-statics", "-fno-asynchronous-unwind-tables", "-fno-gnu-unique",
-    "-fsanitize=bounds,alignment,return", "-fno-sanitize-recover",
+    "-fno-sized-deallocation", "-fsanitize=bounds,alignment,return", "-fno-sanitize-recover",
     /* Every thread_local is found through __tls_get_addr(). */
     "-fno-extern-tls-init",
 #ifdef __aarch64__
@@ -100,6 +101,7 @@ static void put_command(const struct build *build, const char *compiler, struct 
     const struct spec *spec = &build->kernel->spec;
     push(words, compiler);
     bytes_append(words, flags, sizeof flags);
+    push(words, arena_printf(build->arena, "-D__CUDACC_VER_MAJOR__=%d", CUDA_VERSION / 1000));
     for (const char *const *option = spec->options; option && *option; option++) {
         const char *name = *option + strspn(*option, "-"); /* these two change what a source says */
         if (!strncmp(name, "std=", 4))
@@ -174,6 +176,9 @@ static bool explain(const struct build *build, const char *compiler, const char 
     char *line = arena_printf(build->arena, "%.*s", length, log + found[0].rm_so);
     if (strstr(line, "'asm'") || strstr(line, "{standard input}"))
         return refuse(build, "it has inline PTX (give sim other code under #ifdef KJIT_SIM)");
+    if (strstr(line, "/cooperative_groups"))
+        return refuse(build, "of cooperative groups, sim has only thread_block, grid_group, tiles "
+                             "of up to a warp, and reduce()");
     if (!strncmp(line, "sim/", 4) && found[2].rm_so >= 0)
         return refuse(build, line + found[2].rm_eo - found[0].rm_so);
     return refuse(build, arena_printf(build->arena, "it uses what sim lacks (%s)", line));

@@ -1,12 +1,13 @@
-// What NVRTC has built in, for g++. It includes no standard header, since those are slow and
-// declare names that a source may use for itself.
+// What NVRTC has built in, for g++. It includes hardly any standard header, since those are slow
+// and declare names that a source may use for itself.
 #pragma once
 
 #include "abi.h"
 
+#include <initializer_list>
+#include <new>
+
 #define KJIT_SIM 1
-#define __CUDACC__ 1
-#define __CUDA_ARCH__ 900
 
 #define __shared__ thread_local
 #define __constant__ __attribute__((used)) // jobs set it, so its initial value must not be folded
@@ -26,8 +27,20 @@
 #define __builtin_assume(condition) ((void)0)
 #define __device_builtin__
 #define __cudart_builtin__
+#define CUDARTAPI
 #define __inline__ inline
+
+// Toolkit headers whose place this one takes.
 #define __HOST_DEFINES_H__
+#define __VECTOR_FUNCTIONS_H__
+#define __DEVICE_LAUNCH_PARAMETERS_H__
+#define __CUDA_DEVICE_RUNTIME_API_H__
+#define __CUDA_RUNTIME_H__
+#include <vector_types.h>
+
+#define __CUDACC__ 1
+#define __CUDACC_RTC__ 1
+#define __CUDA_ARCH__ 900
 
 // A template costs little until it is used, and yields to an overload from a standard header.
 #define __KJIT_LAZY template <class = void> inline
@@ -35,9 +48,6 @@
 typedef __SIZE_TYPE__ size_t;
 typedef __PTRDIFF_TYPE__ ptrdiff_t;
 typedef long clock_t;
-
-#define __VECTOR_FUNCTIONS_H__
-#include <vector_types.h>
 
 // X(type of an element, name of its vectors)
 #define __KJIT_VECTORS(X)                                                                          \

@@ -1,4 +1,5 @@
 #pragma pop_macro("__CUDACC__")
+#pragma pop_macro("__CUDACC_RTC__")
 #pragma pop_macro("__CUDA_ARCH__")
 #pragma pop_macro("_GLIBCXX_UTILITY")
 #pragma pop_macro("_GLIBCXX_CSTRING")

@@ -35,6 +35,11 @@ inline int printf(const char *format, ...) {
 }
 }
 
+inline void *operator new(size_t size) { return malloc(size); }
+inline void *operator new[](size_t size) { return malloc(size); }
+inline void operator delete(void *memory) noexcept { free(memory); }
+inline void operator delete[](void *memory) noexcept { free(memory); }
+
 #ifdef NDEBUG
 #define assert(...) ((void)0)
 #else
