@@ -1,62 +1,148 @@
+# docs/install.md and docs/development.md describe the targets and the variables.
 BUILD ?= build
-CUDA_HOME ?= /usr/local/cuda
+TOOLS ?= $(BUILD)/tools
 CFLAGS ?= -O2 -g
+JOBS ?= $(shell nproc)
+TESTS ?= test
+VERSION := $(shell sed -n 's/.*define KJIT_VERSION "\(.*\)"/\1/p' include/kjit.h)
+SONAME := libkjit.so.$(firstword $(subst ., ,$(VERSION)))
+MAKEFLAGS += --no-print-directory --no-builtin-rules
+
+all: $(addprefix $(BUILD)/,kjitd kjit libkjit.a libkjit.so)
+
+# Set-up. Each step leaves a stamp, so that it runs once.
+
+ifdef PREBUILT
+SETUP := 0
+endif
+ifeq ($(SETUP),0)
+PYTHON ?= python3
+endif
+PYTHON ?= $(TOOLS)/venv/bin/python
+tools = $(if $(filter 0,$(SETUP)),,$(addprefix $(TOOLS)/,$(1)))
+python_tools = $(if $(filter $(TOOLS)/%,$(PYTHON)),$(call tools,pip-$(1)))
+
+ifndef FETCH_CUDA
+TOOLKIT := $(shell CUDA_HOME='$(CUDA_HOME)' src/packaging/setup.sh find-cuda)
+endif
+ifndef TOOLKIT
+FETCH_CUDA := $(or $(FETCH_CUDA),$(shell src/packaging/setup.sh choose-cuda))
+TOOLKIT := $(abspath $(TOOLS))/cuda-$(FETCH_CUDA)
+endif
+BUILD_TOOLS := $(call tools,apt-build $(FETCH_CUDA:%=cuda-%/include))
+
+$(TOOLS)/apt-%: src/packaging/setup.sh
+	@mkdir -p $(@D) && flock $(@D) $< apt $* && touch $@
+
+$(TOOLS)/bin/%: | $(TOOLS)/apt-test
+	@mkdir -p $(@D) && flock $(TOOLS) src/packaging/setup.sh program $* $@
+
+$(TOOLS)/pip-%: src/packaging/requirements/%.txt | $(TOOLS)/apt-python
+	@flock $(@D) src/packaging/setup.sh pip $(TOOLS)/venv $< && touch $@
+
+$(TOOLS)/cuda-%/include: src/packaging/requirements/cuda-%.txt | $(TOOLS)/apt-python
+	@flock $(TOOLS) src/packaging/setup.sh cuda $(TOOLS)/venv $< $(@D) && touch $@
+
+# Building
 
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2
-COMPILE = $(CC) -std=c11 -D_GNU_SOURCE -DKJIT_CUDA_HOME='"$(CUDA_HOME)"' -Iinclude -Isrc \
-	-isystem $(CUDA_HOME)/include -fPIC -fvisibility=hidden $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP
-
-objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(addsuffix /*.c,$(addprefix src/,$(1)))))
-BASE := $(call objects,base)
-CLIENT := $(call objects,client)
-CLI := $(call objects,cli)
-DAEMON := $(call objects,job compile cache device/cuda device/sim executor supervisor server) $(BUILD)/obj/embedded.o
-EMBEDDED := $(sort $(shell find kernel_templates src/compile/headers src/device/sim/headers -type f 2>/dev/null))
-
+LANGUAGE := -std=c11 -D_GNU_SOURCE -DKJIT_CUDA_HOME=\"$(TOOLKIT)\" -Iinclude -Isrc \
+	-isystem $(TOOLKIT)/include $(WARNINGS) $(CPPFLAGS)
+CODE := -fPIC -fvisibility=hidden $(CFLAGS) $(if $(WERROR),-Werror) \
+	$(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 CLIENT_LIBS := -lcjson -lm -pthread
 DAEMON_LIBS := -luv -lcrypto -lhiredis -lsystemd -ldl $(CLIENT_LIBS)
 
-all: $(BUILD)/kjitd $(BUILD)/kjit $(BUILD)/libkjit.a $(BUILD)/libkjit.so
+say = $(if $(V),,@echo '  $(1) $@';) mkdir -p $(@D);
+LINK = $(call say,link) $(CC) $(CODE) $(LDFLAGS) -Wl,--as-needed $(filter %.o %.a,$^) -o $@
 
-$(BUILD)/obj/%.o: %.c
-	@mkdir -p $(@D)
-	$(COMPILE) -c $< -o $@
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(1:%=src/%/*.c)))
+programs = $(patsubst $(1)/%.c,$(BUILD)/$(notdir $(1))/%,$(wildcard $(1)/*.c))
+BASE := $(BUILD)/obj/base.a
+CLIENT := $(call objects,client) $(BASE)
+DAEMON := $(call objects,job compile cache device/cuda device/sim executor supervisor server) \
+	$(BUILD)/obj/embedded.o
+EMBEDDED := $(wildcard kernel_templates src/compile/headers src/device/sim/headers)
+UNITS := $(call programs,test/unit)
+BENCHES := $(call programs,bench)
 
-$(BUILD)/obj/embedded.o: src/packaging/embed.sh $(EMBEDDED)
-	@mkdir -p $(@D)
-	sh $< $(EMBEDDED) | $(CC) -Isrc -fPIC -x c -c - -o $@
+# Rewritten only when the flags change, which then rebuilds everything.
+$(BUILD)/obj/flags: FORCE | $(BUILD_TOOLS)
+	@mkdir -p $(@D); flags='$(CC) $(LANGUAGE) $(CODE) $(LDFLAGS)'; \
+		[ "$$flags" = "$$(cat $@ 2>/dev/null)" ] || printf '%s\n' "$$flags" >$@
 
-$(BUILD)/obj/base.a: $(BASE)
+$(BUILD)/obj/%.o: %.c $(BUILD)/obj/flags
+	$(call say,cc) $(CC) $(LANGUAGE) $(CODE) -MMD -MP -c $< -o $@
+
+$(BUILD)/obj/embedded.o: src/packaging/embed.sh $(shell find $(EMBEDDED)) | $(BUILD_TOOLS)
+	$(call say,embed) sh $< $$(find $(EMBEDDED) -type f | LC_ALL=C sort) | \
+		$(CC) -Isrc -fPIC -x c -c - -o $@
+
+$(BASE): $(call objects,base)
 $(BUILD)/obj/daemon.a: $(DAEMON)
 $(BUILD)/obj/%.a:
-	rm -f $@ && $(AR) qcs $@ $^
+	$(call say,ar) rm -f $@ && $(AR) qcs $@ $^
 
-$(BUILD)/kjitd: $(DAEMON) $(BUILD)/obj/base.a
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(DAEMON_LIBS) -o $@
+$(BUILD)/kjitd: $(DAEMON) $(BASE)
+	$(LINK) $(DAEMON_LIBS)
 
-$(BUILD)/kjit: $(CLI) $(CLIENT) $(BUILD)/obj/base.a
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(CLIENT_LIBS) -o $@
+$(BUILD)/kjit: $(call objects,cli) $(CLIENT)
+	$(LINK) $(CLIENT_LIBS)
 
-$(BUILD)/libkjit.so: $(CLIENT) $(BUILD)/obj/base.a
-	$(CC) -shared $(CFLAGS) $(LDFLAGS) $^ $(CLIENT_LIBS) -o $@
+$(BUILD)/libkjit.so: src/packaging/libkjit.map $(CLIENT)
+	$(LINK) -shared -Wl,-soname,$(SONAME),--version-script,$< $(CLIENT_LIBS)
+	@ln -sf $(@F) $(@D)/$(SONAME)
 
 # One object with its internals made local, so that they cannot clash with a program's own names.
-$(BUILD)/libkjit.a: $(CLIENT) $(BUILD)/obj/base.a
-	$(LD) -r $^ -o $(BUILD)/obj/libkjit.o
-	objcopy --localize-hidden $(BUILD)/obj/libkjit.o
-	rm -f $@ && $(AR) qcs $@ $(BUILD)/obj/libkjit.o
+$(BUILD)/libkjit.a: $(CLIENT)
+	$(call say,ar) $(LD) -r $^ -o $(BUILD)/obj/libkjit.o && \
+		objcopy --localize-hidden $(BUILD)/obj/libkjit.o && \
+		rm -f $@ && $(AR) qcs $@ $(BUILD)/obj/libkjit.o
 
-$(BUILD)/unit/%: $(BUILD)/obj/test/unit/%.o $(BUILD)/obj/daemon.a $(BUILD)/obj/base.a
-	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ -lcmocka $(DAEMON_LIBS) -o $@
+$(BUILD)/unit/%: $(BUILD)/obj/test/unit/%.o $(BUILD)/obj/daemon.a $(BASE)
+	$(LINK) -lcmocka $(DAEMON_LIBS)
 
 $(BUILD)/unit/client: $(BUILD)/obj/test/unit/client.o $(BUILD)/libkjit.a
-	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ -lcmocka $(CLIENT_LIBS) -o $@
+	$(LINK) -lcmocka $(CLIENT_LIBS)
+
+$(BUILD)/bench/%: $(BUILD)/obj/bench/%.o $(BUILD)/libkjit.a $(BUILD)/obj/daemon.a $(BASE)
+	$(LINK) $(DAEMON_LIBS)
+
+$(UNITS:$(BUILD)/%=$(BUILD)/obj/test/%.o): | $(call tools,apt-test)
+
+# All that PREBUILT=1 needs.
+programs: all $(UNITS) $(BENCHES)
 
 clean:
 	rm -rf $(BUILD)
 
-.PHONY: all clean
+# Running. Each of these builds in parallel, and then has the machine to itself.
+
+export PATH := $(PATH):$(abspath $(TOOLS))/bin
+export KJIT_BUILD := $(abspath $(BUILD))
+build = $(if $(PREBUILT),,+@$(MAKE) $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS)) $(1))
+
+demo:
+	$(call build,all)
+	@src/packaging/demo.sh
+
+# unit/client needs a daemon, so test_library.py runs it.
+test:
+	$(call build,programs $(call tools,bin/redis-server) $(call python_tools,test))
+	@for unit in $(filter-out %/client,$(UNITS)); do $$unit || exit; done
+	$(PYTHON) -m pytest -q -ra -n $(JOBS) --dist loadfile -o cache_dir=$(KJIT_BUILD)/pytest $(TESTS)
+
+stress:
+	$(call build,all $(call python_tools,test))
+	$(PYTHON) test/stress.py $(ARGS)
+
+bench:
+	$(call build,all $(BENCHES) $(call python_tools,test))
+	$(PYTHON) bench/run.py $(ARGS)
+
+include src/packaging/check.mk
+
+.PHONY: all programs clean demo test stress bench FORCE
+.DELETE_ON_ERROR:
 .SECONDARY:
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
