@@ -12,7 +12,9 @@ import numpy as np
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("KJIT_BUILD", ROOT / "build")).resolve()
-DEVICE = os.environ.get("KJIT_TEST_DEVICE") or ("auto" if Path("/dev/nvidiactl").exists() else "sim")
+DEVICE = os.environ.get("KJIT_TEST_DEVICE") or (
+    "auto" if Path("/dev/nvidiactl").exists() else "sim"
+)
 
 # NumPy has no bfloat16: tests hold it as float32, and pack() and unpack() convert.
 DTYPES = {

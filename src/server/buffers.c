@@ -380,7 +380,7 @@ const struct method buffer_write_method = {
     "buffer.write", KEYS("buffer", "offset", "shape", "type", "data", "base64", "host"), IN_ORDER,
     .parse = parse_write, .advance = advance_write};
 const struct method buffer_free_method = {"buffer.free", KEYS("buffer"), AT_REST,
-                                          .advance = advance_free};
+                                          .unskippable = true, .advance = advance_free};
 const struct method buffer_accept_method = {"buffer.accept", KEYS("buffer"), AT_REST,
                                             .advance = advance_accept};
 const struct method buffer_list_method = {"buffer.list", KEYS(NULL), AT_REST,
