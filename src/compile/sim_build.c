@@ -39,6 +39,11 @@ static const char *const flags[] = {
 #endif
     "-Isim", "-Iinline", "-include", "kjit_sim/cuda.h"};
 
+/* See runtime.h. It slows every access, and libcu++'s atomics would need hooks of their own. */
+static const char *const lockstep_flags[] = {"-fsanitize=thread",
+                                             "--param=tsan-distinguish-volatile=1",
+                                             "--param=tsan-instrument-func-entry-exit=0"};
+
 struct build {
     const struct sim_unit *unit;
     struct kernel *kernel;
@@ -101,6 +106,8 @@ static void put_command(const struct build *build, const char *compiler, struct 
     const struct spec *spec = &build->kernel->spec;
     push(words, compiler);
     bytes_append(words, flags, sizeof flags);
+    if (strstr(build->kernel->ptx, ".volatile.shared") && !strstr(build->unit->text, "/atomic>"))
+        bytes_append(words, lockstep_flags, sizeof lockstep_flags);
     push(words, arena_printf(build->arena, "-D__CUDACC_VER_MAJOR__=%d", CUDA_VERSION / 1000));
     for (const char *const *option = spec->options; option && *option; option++) {
         const char *name = *option + strspn(*option, "-"); /* these two change what a source says */

@@ -12,8 +12,8 @@ struct sim_unit {
     const char *toolkit_include; /* the folder that holds cuda_fp16.h */
 };
 
-/* Reads the kernel's spec (entry, options, include_dirs), params and cluster, and sets either its
- * host_code or its sim_refusal, in `arena`. False when the fault is the machine's and not the
+/* Reads the kernel's spec (entry, options, include_dirs), params, cluster and ptx, and sets either
+ * its host_code or its sim_refusal, in `arena`. False when the fault is the machine's and not the
  * source's, as with no compiler or a full disk: such a result must not be cached. */
 bool sim_build(const struct sim_unit *unit, struct kernel *kernel, struct arena *arena,
                struct error *error);

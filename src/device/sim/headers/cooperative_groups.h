@@ -38,7 +38,7 @@ template <unsigned Size> struct thread_block_tile<Size, void> {
     static unsigned __first_lane() { return __kjit_rank() % 32 & -Size; }
     static unsigned __mask() { return ~0u >> (32 - Size) << __first_lane(); }
     // Any trivially copyable value, a word at a time.
-    template <class V> static V __take(V value, int from) {
+    template <class Value> static Value __take(Value value, int from) {
         unsigned long long words[(sizeof value + 7) / 8] = {};
         memcpy(words, &value, sizeof value);
         for (auto &word : words)
@@ -54,14 +54,18 @@ template <unsigned Size> struct thread_block_tile<Size, void> {
     unsigned meta_group_rank() const { return __parent_rank / Size; }
     unsigned meta_group_size() const { return (__parent_size + Size - 1) / Size; }
 
-    template <class V> static V shfl(V v, int from) { return __take(v, from & (Size - 1)); }
-    template <class V> static V shfl_up(V v, unsigned by) { return __take(v, thread_rank() - by); }
-    template <class V> static V shfl_down(V v, unsigned by) { return __take(v, thread_rank() + by); }
-    template <class V> static V shfl_xor(V v, unsigned by) { return __take(v, thread_rank() ^ by); }
+    template <class Value>
+    static Value shfl(Value v, int from) { return __take(v, from & (Size - 1)); }
+    template <class Value>
+    static Value shfl_up(Value v, unsigned by) { return __take(v, thread_rank() - by); }
+    template <class Value>
+    static Value shfl_down(Value v, unsigned by) { return __take(v, thread_rank() + by); }
+    template <class Value>
+    static Value shfl_xor(Value v, unsigned by) { return __take(v, thread_rank() ^ by); }
     static unsigned ballot(int vote) { return __ballot_sync(__mask(), vote) >> __first_lane(); }
     static int any(int vote) { return __any_sync(__mask(), vote); }
     static int all(int vote) { return __all_sync(__mask(), vote); }
-    template <class V> static unsigned match_any(V v) {
+    template <class Value> static unsigned match_any(Value v) {
         return __match_any_sync(__mask(), v) >> __first_lane();
     }
 };

@@ -5,8 +5,8 @@
 namespace cooperative_groups {
 
 #define __KJIT_OPERATOR(name, result)                                                              \
-    template <class V> struct name {                                                               \
-        V operator()(V a, V b) const { return result; }                                            \
+    template <class Value> struct name {                                                           \
+        Value operator()(Value a, Value b) const { return result; }                                \
     };
 __KJIT_OPERATOR(plus, a + b)
 __KJIT_OPERATOR(less, b < a ? b : a)
@@ -15,8 +15,8 @@ __KJIT_OPERATOR(bit_and, a & b)
 __KJIT_OPERATOR(bit_or, a | b)
 __KJIT_OPERATOR(bit_xor, a ^ b)
 
-template <class Tile, class V, class Operator>
-inline V reduce(const Tile &tile, V value, Operator combine) {
+template <class Tile, class Value, class Operator>
+inline Value reduce(const Tile &tile, Value value, Operator combine) {
     for (unsigned distance = tile.size() / 2; distance; distance /= 2)
         value = combine(value, tile.shfl_xor(value, distance));
     return value;

@@ -2,6 +2,7 @@
 #pragma once
 
 #define __KJIT_EXPORT __attribute__((externally_visible))
+#define __KJIT_UNWATCHED __attribute__((no_sanitize("thread")))
 
 extern "C" {
 __KJIT_EXPORT kjit_sim_host __kjit_host;
@@ -49,7 +50,8 @@ inline void operator delete[](void *memory) noexcept { free(memory); }
 
 // Defines a symbol that the compiler refers to, for this module alone.
 #define __KJIT_HOOK(Result, name, ...)                                                             \
-    __attribute__((used, visibility("hidden"))) Result __kjit##name(__VA_ARGS__) __asm__(#name);   \
+    __attribute__((used, visibility("hidden"))) __KJIT_UNWATCHED Result __kjit##name(__VA_ARGS__)  \
+        __asm__(#name);                                                                            \
     Result __kjit##name(__VA_ARGS__)
 
 __KJIT_HOOK(void *, __tls_get_addr, const size_t *module_and_offset) {
@@ -84,6 +86,20 @@ __KJIT_HOOK(void, __ubsan_handle_type_mismatch_v1_abort, __kjit_check *at, void 
 __KJIT_HOOK(void, __ubsan_handle_missing_return, __kjit_check *at) {
     __kjit_host.fault("the function at %s:%u ends without returning a value", at->file, at->line);
 }
+
+// With -fsanitize=thread, g++ announces every access. A thread gives way before each volatile one,
+// which keeps a warp in step as it is on a GPU, and lets a thread spin on a flag.
+#ifdef __SANITIZE_THREAD__
+#define __KJIT_ACCESSES(size)                                                                      \
+    __KJIT_HOOK(void, __tsan_read##size, ) {}                                                      \
+    __KJIT_HOOK(void, __tsan_write##size, ) {}                                                     \
+    __KJIT_HOOK(void, __tsan_volatile_read##size, ) { __kjit_host.wait(KJIT_SIM_SLEEP, 0, 0); }    \
+    __KJIT_HOOK(void, __tsan_volatile_write##size, ) { __kjit_host.wait(KJIT_SIM_SLEEP, 0, 0); }
+__KJIT_ACCESSES(1) __KJIT_ACCESSES(2) __KJIT_ACCESSES(4) __KJIT_ACCESSES(8) __KJIT_ACCESSES(16)
+__KJIT_ACCESSES(_range)
+__KJIT_HOOK(void, __tsan_vptr_update, ) {}
+__KJIT_HOOK(void, __tsan_init, ) {}
+#endif
 
 // Each parameter is at its offset in the launch's block.
 template <size_t... Offsets, class... Params>

@@ -14,7 +14,7 @@ inline int __syncthreads_or(int vote) { return !!__syncthreads_count(vote); }
 inline void __syncthreads() { __syncthreads_count(0); }
 
 inline void __threadfence_block() { __kjit_poll(); }
-inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST), __kjit_poll(); }
+__KJIT_UNWATCHED inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST), __kjit_poll(); }
 inline void __threadfence_system() { __threadfence(); }
 
 // Warps.
@@ -113,7 +113,7 @@ __KJIT_REDUCE(xor, unsigned, a ^ b)
 
 // Atomics are real ones, since streams run side by side.
 
-template <class V, class Update> inline V __kjit_atomic(V *address, Update update) {
+template <class V, class Update> __KJIT_UNWATCHED inline V __kjit_atomic(V *address, Update update) {
     __kjit_poll();
     V old = *address, next;
     do
