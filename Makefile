@@ -51,7 +51,7 @@ LANGUAGE := -std=c11 -D_GNU_SOURCE -DKJIT_CUDA_HOME=\"$(TOOLKIT)\" -Iinclude -Is
 CODE := -fPIC -fvisibility=hidden $(CFLAGS) $(if $(WERROR),-Werror) \
 	$(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 CLIENT_LIBS := -lcjson -lm -pthread
-DAEMON_LIBS := -luv -lcrypto -lhiredis -lsystemd -ldl $(CLIENT_LIBS)
+DAEMON_LIBS := -luv -lcrypto -lhiredis -lsystemd -lsupc++ -ldl $(CLIENT_LIBS)
 
 say = $(if $(V),,@echo '  $(1) $@';) mkdir -p $(@D);
 LINK = $(call say,link) $(CC) $(CODE) $(LDFLAGS) -Wl,--as-needed $(filter %.o %.a,$^) -o $@

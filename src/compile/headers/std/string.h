@@ -1,0 +1,4 @@
+#pragma once
+namespace std {
+using ::memcpy; using ::memset; using ::size_t;
+}

@@ -1,0 +1,5 @@
+#pragma once
+typedef unsigned short ushort;
+typedef unsigned int uint;
+typedef unsigned long ulong;
+typedef long ssize_t;

@@ -1,0 +1,31 @@
+/* Follows a source's #include lines ahead of NVRTC, to learn what the compile can depend on.
+ * Conditions are not evaluated, so it finds every header that might be read. */
+#pragma once
+
+#include "compile/toolkit.h"
+
+struct includes {
+    const char *source; /* with the names of inline headers spelt out */
+    /* What NVRTC gets in memory: the spec's headers, and after them the standard shims. */
+    struct strings header_names, header_texts;
+    struct strings texts; /* the source and all of the user's headers that it reaches */
+
+    /* Toolkit headers in order of use; `leading` can move to the top with no change of meaning. */
+    struct strings toolkit, leading;
+
+    struct dependency *dependencies; /* sorted by path */
+    size_t dependency_count;
+    struct digest state; /* of those files, with their times of change */
+
+    bool reads_files;     /* NVRTC needs include_dirs */
+    bool shadows_toolkit; /* one of the user's headers stands in for the toolkit's or a shim */
+    bool incomplete;      /* only NVRTC's own list can name all the files */
+};
+
+/* `also_read` are paths that an earlier compile of the spec was seen to read. */
+bool includes_scan(const struct toolkit *toolkit, const struct spec *spec,
+                   const struct strings *also_read, struct arena *arena, struct includes *includes,
+                   struct error *error);
+
+/* Whether a macro may be one that the toolkit's headers read. */
+bool macro_configures_toolkit(const char *name);
