@@ -107,6 +107,11 @@ KJIT_API kjit_status kjit_connect(const char *socket, kjit_client **client);
 KJIT_API void kjit_close(kjit_client *client);
 /* Valid until the client's next call. */
 KJIT_API const kjit_error *kjit_last_error(kjit_client *client);
+/* Asks `give_up`, which must not use the client, every 100 ms of a wait for a reply. On true the
+ * call returns KJIT_INTERRUPTED: its job goes on, but its reply is dropped and no output in
+ * ordinary memory is written. */
+typedef bool kjit_watcher(void *context);
+KJIT_API void kjit_watch(kjit_client *client, kjit_watcher *give_up, void *context);
 
 /* Describing a job. None of these talks to the daemon, or returns NULL. */
 
@@ -215,6 +220,8 @@ KJIT_API kjit_status kjit_buffer_read(kjit_client *client, const char *buffer, u
 KJIT_API kjit_status kjit_buffer_describe(kjit_client *client, const char *buffer,
                                           kjit_array *array);
 KJIT_API kjit_status kjit_buffer_free(kjit_client *client, const char *buffer);
+/* The same as a post, for a destructor. Jobs sent earlier still get the buffer. */
+KJIT_API void kjit_buffer_drop(kjit_client *client, const char *buffer);
 /* Gives a descriptor for cuMemImportFromShareableHandle(), which the caller closes. The result says
  * where the buffer lies in it. */
 KJIT_API kjit_status kjit_buffer_export(kjit_client *client, const char *buffer, int *descriptor,

@@ -154,6 +154,11 @@ kjit_status kjit_buffer_free(kjit_client *client, const char *buffer) {
     return client_return(client, ok);
 }
 
+void kjit_buffer_drop(kjit_client *client, const char *buffer) {
+    if (buffer)
+        client_drop_handle(client, "buffer.free", "buffer", buffer);
+}
+
 kjit_status kjit_buffer_export(kjit_client *client, const char *buffer, int *descriptor,
                                kjit_result **result) {
     struct bytes params = {0};

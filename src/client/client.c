@@ -19,6 +19,7 @@
 #include <unistd.h>
 
 #define RING_BYTES (256 * KIB)
+#define WATCH_INTERVAL (100 * MILLISECONDS)
 
 /* The library's only global: getpid() would cost every run a system call. */
 static unsigned fork_count;
@@ -153,6 +154,17 @@ bool client_progress(kjit_client *client, uint64_t deadline) {
             return true;
     }
     return false;
+}
+
+bool client_wait(kjit_client *client) {
+    return client_progress(client, client->give_up ? clock_ns() + WATCH_INTERVAL : NO_DEADLINE) ||
+           !client->give_up(client->give_up_context) ||
+           fail(&client->error, KJIT_INTERRUPTED, NULL, "the caller gave up waiting");
+}
+
+void kjit_watch(kjit_client *client, kjit_watcher *give_up, void *context) {
+    client->give_up = give_up;
+    client->give_up_context = context;
 }
 
 bool client_flush(kjit_client *client) {

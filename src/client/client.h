@@ -23,6 +23,8 @@ struct kjit_client {
     bool posted;        /* since the last kjit_sync() */
     kjit_listener *listener;
     void *listener_context;
+    kjit_watcher *give_up;
+    void *give_up_context;
 
     struct bytes hosts; /* of struct host *, by address: those from kjit_host_alloc() */
     struct host *stages;
@@ -51,6 +53,8 @@ kjit_status client_return(kjit_client *client, bool ok);
 bool client_exchange(kjit_client *client);
 /* Waits until anything moves, or the connection is lost. False at the deadline. */
 bool client_progress(kjit_client *client, uint64_t deadline);
+/* The same with no deadline. False, with the client's error set, if the caller gives up. */
+bool client_wait(kjit_client *client);
 /* Waits until the outbox is in the ring. */
 bool client_flush(kjit_client *client);
 /* Notices bells and the daemon's end, for a caller who will not wait. */

@@ -186,7 +186,8 @@ struct host *stage_acquire(kjit_client *client, uint64_t size) {
             return NULL;
         drop_idle_stages(client); /* the new one will serve in their place */
         if (client->stages && (refused || !pool_has_room(client, stage_size_for(size)))) {
-            client_progress(client, NO_DEADLINE);
+            if (!client_wait(client))
+                return NULL;
             continue;
         }
         if ((stage = host_create(client, stage_size_for(size)))) {

@@ -24,7 +24,7 @@ kjit_result *request_new(kjit_client *client, bool keep) {
     client->spare = NULL;
     request->id = ++client->last_id;
     request->keep = keep;
-    request->submitted = request->done = false;
+    request->submitted = request->abandoned = request->done = false;
     request->tag = 0;
     request->json = "{}";
     return request;
@@ -86,13 +86,24 @@ static bool hand_over(kjit_client *client, kjit_result *request, kjit_result **r
     return ok;
 }
 
+/* It stays pending, and keeps its stage, until its reply comes. */
+static void abandon(kjit_result *request) {
+    request->deliveries.size = 0;
+    request->keep = false;
+}
+
 bool request_await(kjit_client *client, kjit_result *request, bool sent, kjit_result **result) {
     if (result)
         *result = NULL;
     if (!request_detach(client, request, sent))
         return false;
-    while (!request->done)
-        client_progress(client, NO_DEADLINE);
+    while (!request->done) {
+        if (!client_wait(client)) {
+            abandon(request);
+            request->abandoned = true;
+            return false;
+        }
+    }
     return hand_over(client, request, request->error ? NULL : result);
 }
 
@@ -167,6 +178,8 @@ static void finish(kjit_client *client, kjit_result *request) {
     DL_DELETE(client->pending, request);
     if (request->submitted)
         DL_APPEND(client->finished, request);
+    else if (request->abandoned)
+        kjit_result_free(request);
 }
 
 static bool take_output(kjit_result *request, const char *name, const struct array *array) {
@@ -298,8 +311,7 @@ void request_fail_all(kjit_client *client) {
 void request_abandon_all(kjit_client *client) {
     kjit_result *request;
     DL_FOREACH (client->pending, request) {
-        request->deliveries.size = 0;
-        request->keep = false;
+        abandon(request);
     }
 }
 

@@ -18,7 +18,7 @@ struct delivery {
 struct kjit_result {
     kjit_result *prev, *next;
     uint64_t id, tag;
-    bool keep, submitted, done;
+    bool keep, submitted, abandoned, done;
     struct host *stage;
     struct bytes deliveries, names;
     struct error *error;
