@@ -1,7 +1,9 @@
 // Sums, extremes and their indices: of a whole array, of each row, of each column, or all three.
+// The kernels are templates only so that a job compiles no more than the one that it runs.
 #include "reduce_op.cuh"
 
 // `lanes` threads share a row, and where rows are few, `parts` blocks do. A whole array is one row.
+template <class = void>
 __global__ void __launch_bounds__(BLOCK)
     reduce_rows(const T *__restrict__ x, Index height, Index width, int lanes, unsigned parts,
                 Result *result, void *partials, unsigned *tickets) {
@@ -92,6 +94,7 @@ __device__ __forceinline__ void fold_columns(const T *x, Index width, const Tile
                       tickets + tile.strip * tile.bands, store);
 }
 
+template <class = void>
 __global__ void __launch_bounds__(BLOCK)
     reduce_columns(const T *__restrict__ x, Index height, Index width, int lanes, unsigned strips,
                    int band_rows, Result *result, void *by_band, unsigned *tickets) {
@@ -101,6 +104,7 @@ __global__ void __launch_bounds__(BLOCK)
 }
 
 // The same pass over x, in which the lanes also fold each row's packs together.
+template <class = void>
 __global__ void __launch_bounds__(BLOCK)
     reduce_both(const T *__restrict__ x, Index height, Index width, int lanes, unsigned strips,
                 int band_rows, Result *rows, Result *cols, Result *result, void *by_band,
