@@ -34,9 +34,13 @@ static size_t edit_distance(const char *a, const char *b) {
 
 const char *nearest_name(const char *word, const char *const *names) {
     const char *nearest = NULL;
-    size_t best = strnlen(word, LONGEST_WORD) / 2 + 2;
+    size_t best = strnlen(word, LONGEST_WORD) / 3 + 2;
     for (; *names; names++) {
-        size_t distance = edit_distance(word, *names);
+        /* A name that lacks only its namespace is as near as one with a slip in it. */
+        const char *scope = strrchr(*names, ':');
+        size_t distance =
+            scope ? min_u64(edit_distance(word, *names), edit_distance(word, scope + 1) + 1)
+                  : edit_distance(word, *names);
         if (distance < best && distance < max_u64(strlen(word), strlen(*names))) {
             best = distance;
             nearest = *names;
