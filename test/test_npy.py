@@ -99,8 +99,8 @@ HEADER = "{'descr': '<f4', 'fortran_order': False, 'shape': %s}"
         (npy_bytes(np.array([None])), "'|O'"),
         (npy_bytes(np.zeros(2, [("a", "f4")])), "records"),
         (npy_bytes(np.zeros([1] * 9)), "more than 8 dimensions"),
-        (with_header(HEADER % "(4294967296, 4294967296)"), "shape"),
-        (with_header(HEADER % "(18446744073709551617,)", b"1234"), "shape"),
+        (with_header(HEADER % "(4294967296, 4294967296)"), "at most"),
+        (with_header(HEADER % "(18446744073709551617,)", b"1234"), "at most"),
         (with_header(HEADER % "(-1,)"), "damaged"),
         (with_header(HEADER % "(1 1)", b"1234"), "damaged"),
         (with_header("{'descr': '<f4', 'shape': ()}", b"1234"), "damaged"),
@@ -110,4 +110,5 @@ HEADER = "{'descr': '<f4', 'fortran_order': False, 'shape': %s}"
 def test_a_file_that_cannot_be_read_says_why(daemon, tmp_path, contents, cause):
     (tmp_path / "bad.npy").write_bytes(contents)
     done = daemon.cli("buffer", "create", "bad", "@bad.npy", cwd=tmp_path)
-    assert done.returncode == 3 and "bad.npy" in done.stderr and cause in done.stderr, done.stderr
+    assert done.returncode == (6 if cause == "at most" else 3), done.stderr
+    assert "bad.npy" in done.stderr and cause in done.stderr, done.stderr

@@ -28,6 +28,7 @@ struct kjit_client {
 
     struct bytes hosts; /* of struct host *, by address: those from kjit_host_alloc() */
     struct host *stages;
+    uint64_t mapped_bytes, pinned_limit; /* the limit is the daemon's, or 0 until asked for */
     bool unmapping; /* the daemon may still be counting host memory that was freed */
 
     size_t references; /* the caller's, and one for each job and allocation */

@@ -34,6 +34,7 @@ static void host_destroy(struct host *host) {
         client_drop_handle(host->client, "host.unmap", "host", host->handle);
         host->client->unmapping = true;
     }
+    host->client->mapped_bytes -= host->size;
     munmap(host, page_size() + host->size);
 }
 
@@ -54,6 +55,19 @@ static struct host *smallest_idle(const kjit_client *client, uint64_t size) {
 static void drop_idle_stages(kjit_client *client) {
     for (struct host *stage; (stage = smallest_idle(client, 0));)
         stage_destroy(client, stage);
+}
+
+/* The daemon pins host memory on first use, and fails the job that finds its limit reached. Stages
+ * kept only for speed must not be the cause of that. */
+static bool nears_pinned_limit(kjit_client *client, uint64_t extra) {
+    kjit_result *result;
+    if (!client->pinned_limit && client_call(client, "info", "{}", &result)) {
+        cJSON *info = result_into_tree(client, result);
+        json_get_u64(json_get(info, "limits"), "pinned_memory_bytes", 0, UINT64_MAX,
+                     &client->pinned_limit, &client->error);
+        cJSON_Delete(info);
+    }
+    return client->mapped_bytes + extra > client->pinned_limit / 2;
 }
 
 static bool lacks_room(const kjit_client *client) {
@@ -84,6 +98,7 @@ static struct host *host_create(kjit_client *client, uint64_t size) {
         return NULL;
     }
     *host = (struct host){.client = client, .memory = (char *)host + page, .size = size};
+    client->mapped_bytes += size;
     int fd = memfd_create_sealed("kjit-host", size, &client->error);
     bool ok = fd >= 0;
     if (ok && mmap(host->memory, size, access, MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED)
@@ -135,6 +150,8 @@ bool host_find(kjit_client *client, const void *data, uint64_t size, struct plac
 }
 
 void *kjit_host_alloc(kjit_client *client, size_t size) {
+    if (client->stages && nears_pinned_limit(client, size))
+        drop_idle_stages(client);
     struct host *host = client_usable(client) ? host_create(client, size) : NULL;
     if (client_return(client, host) != KJIT_OK || !host)
         return NULL;
@@ -185,8 +202,9 @@ struct host *stage_acquire(kjit_client *client, uint64_t size) {
         if (!client_usable(client))
             return NULL;
         drop_idle_stages(client); /* the new one will serve in their place */
-        if (client->stages && (refused || !pool_has_room(client, stage_size_for(size)))) {
-            if (!client_wait(client))
+        if (client->stages && (refused || !pool_has_room(client, stage_size_for(size)) ||
+                               nears_pinned_limit(client, stage_size_for(size)))) {
+            if (client->pending && !smallest_idle(client, 0) && !client_wait(client))
                 return NULL;
             continue;
         }

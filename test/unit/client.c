@@ -197,6 +197,7 @@ static void staging_and_host_memory_keep_within_the_daemons_limit(UNUSED_STATE) 
     for (int i = 0; i < 4; i++) {
         void *most = kjit_host_alloc(client, 24 << 20);
         assert_non_null(most);
+        run_once(affine(most, most, 1, 1));
         kjit_host_free(most);
     }
     kjit_job *job = affine(x, y, 1, COUNT_EACH);
@@ -210,7 +211,8 @@ static void staging_and_host_memory_keep_within_the_daemons_limit(UNUSED_STATE) 
     assert_null(kjit_host_alloc(client, 64 << 20));
     assert_int_equal(kjit_last_error(client)->status, KJIT_OUT_OF_MEMORY);
     void *most = kjit_host_alloc(client, 30 << 20); /* idle stages give way */
-    assert_non_null(most);
+    set_arrays(job, most, most, 1);
+    assert_ok(kjit_run(job, NULL));
     kjit_host_free(most);
     free(x);
     kjit_job_free(job);
@@ -453,7 +455,7 @@ static void mistakes_are_reported_and_the_client_goes_on(UNUSED_STATE) {
     assert_string_equal(kjit_last_error(client)->field, "defines");
     kjit_set_input(kjit_arg_at(job = affine(&x, &y, 1, 1), X),
                    kjit_matrix(KJIT_I32, &x, 1ULL << 40, 1ULL << 40));
-    refuse(job, KJIT_INVALID, "");
+    refuse(job, KJIT_LIMIT, "at most");
     kjit_set_output(kjit_arg_at(job = affine(&x, &y, 1, 1), Y), kjit_vector(KJIT_UNTYPED, &y, 4));
     refuse(job, KJIT_INVALID, "KJIT_UNTYPED");
     kjit_set_output(kjit_arg_at(job = affine(&x, &y, 1, 1), Y), kjit_vector(KJIT_U8, &y, 4));
