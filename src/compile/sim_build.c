@@ -181,7 +181,7 @@ static bool explain(const struct build *build, const char *compiler, const char 
                     *log ? log : "it gave no message");
     int length = (int)min_u64((uint64_t)(found[0].rm_eo - found[0].rm_so), 400);
     char *line = arena_printf(build->arena, "%.*s", length, log + found[0].rm_so);
-    if (strstr(line, "'asm'") || strstr(line, "{standard input}"))
+    if (strstr(line, "'asm'") || strstr(line, ": Error: ")) /* as the assembler spells it */
         return refuse(build, "it has inline PTX (give sim other code under #ifdef KJIT_SIM)");
     if (strstr(line, "/cooperative_groups"))
         return refuse(build, "of cooperative groups, sim has only thread_block, grid_group, tiles "

@@ -100,12 +100,14 @@ __KJIT_NAMED_MIN_MAX(u, unsigned)
 __KJIT_NAMED_MIN_MAX(ll, long long)
 __KJIT_NAMED_MIN_MAX(ull, unsigned long long)
 
-// The fast forms are as exact as the others here.
-#define __KJIT_FAST(name) __KJIT_A(float, __##name, float, name(a))
+// The fast forms are as exact as the others here. <math.h> declares these names too.
+extern "C" {
+#define __KJIT_FAST(name) inline float __##name(float a) noexcept { return name(a); }
 __KJIT_FAST(expf) __KJIT_FAST(exp10f) __KJIT_FAST(logf) __KJIT_FAST(log2f) __KJIT_FAST(log10f)
 __KJIT_FAST(sinf) __KJIT_FAST(cosf) __KJIT_FAST(tanf) __KJIT_FAST(tanhf)
-__KJIT_LAZY void __sincosf(float a, float *s, float *c) { sincosf(a, s, c); }
-__KJIT_AB(float, __powf, float, powf(a, b))
+inline void __sincosf(float a, float *s, float *c) noexcept { sincosf(a, s, c); }
+inline float __powf(float a, float b) noexcept { return powf(a, b); }
+}
 __KJIT_AB(float, __fdividef, float, a / b)
 __KJIT_AB(float, fdividef, float, a / b)
 __KJIT_A(float, __saturatef, float, a > 0 ? fminf(a, 1) : 0)

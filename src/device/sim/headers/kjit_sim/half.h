@@ -21,6 +21,7 @@
     __KJIT_HALF_FMA(H, H2, , H(fma(double(float(a)), double(float(b)), double(float(c)))))         \
     __KJIT_HALF_FMA(H, H2, _sat, H(__saturatef(__hfma(a, b, c))))                                  \
     __KJIT_HALF_FMA(H, H2, _relu, __hmax_nan(__hfma(a, b, c), H(0.0f)))                            \
-    __KJIT_INTEGERS(to_integer, H) to_integer(H, short, short) to_integer(H, ushort, unsigned short) \
+    __KJIT_INTEGERS(to_integer, H)                                                                 \
+    to_integer(H, short, short) to_integer(H, ushort, unsigned short)                              \
     __KJIT_SHUFFLES(H) __KJIT_SHUFFLES(H2)                                                         \
     __KJIT_ATOMIC_AS(atomicAdd, H, __hadd(a, b)) __KJIT_ATOMIC_AS(atomicAdd, H2, __hadd2(a, b))

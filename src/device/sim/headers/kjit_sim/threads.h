@@ -14,7 +14,10 @@ inline int __syncthreads_or(int vote) { return !!__syncthreads_count(vote); }
 inline void __syncthreads() { __syncthreads_count(0); }
 
 inline void __threadfence_block() { __kjit_poll(); }
-__KJIT_UNWATCHED inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST), __kjit_poll(); }
+__KJIT_UNWATCHED inline void __threadfence() {
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+    __kjit_poll();
+}
 inline void __threadfence_system() { __threadfence(); }
 
 // Warps.
@@ -113,7 +116,8 @@ __KJIT_REDUCE(xor, unsigned, a ^ b)
 
 // Atomics are real ones, since streams run side by side.
 
-template <class V, class Update> __KJIT_UNWATCHED inline V __kjit_atomic(V *address, Update update) {
+template <class V, class Update>
+__KJIT_UNWATCHED inline V __kjit_atomic(V *address, Update update) {
     __kjit_poll();
     V old = *address, next;
     do
@@ -151,7 +155,7 @@ __KJIT_ATOMIC(Add, float, a + b)
 __KJIT_ATOMIC(Add, double, a + b)
 
 // Cache hints. The loads that skip L1 are the ones that threads spin on.
-#define __KJIT_LOAD(name, before) template <class V> inline V name(const V *p) { return before, *p; }
+#define __KJIT_LOAD(name, first) template <class V> inline V name(const V *p) { return first, *p; }
 #define __KJIT_STORE(name) template <class V> inline void name(V *p, __kjit_same<V> v) { *p = v; }
 __KJIT_LOAD(__ldg, 0)
 __KJIT_LOAD(__ldca, 0)
