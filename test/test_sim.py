@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from harness import Daemon, pack, wait_until
 
 LANES = np.arange(32)
@@ -25,7 +26,7 @@ def check_expressions(client, cases, out_type, before="", block=1, **tolerance):
     stores = "".join(f"out[{i} * {block} + t] = ({text});\n" for i, text in enumerate(cases))
     source = f"{before}\n__global__ void k(T* out) {{ int t = threadIdx.x;\n{stores}}}"
     rows = run(client, source, len(cases) * block, out_type, block=block, type=out_type)
-    for row, (text, expected) in zip(rows.reshape(-1, block), cases.items()):
+    for row, (text, expected) in zip(rows.reshape(-1, block), cases.items(), strict=True):
         expected = np.broadcast_to(expected, block)
         if tolerance:
             np.testing.assert_allclose(row, expected, err_msg=text, **tolerance)

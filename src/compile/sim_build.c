@@ -171,23 +171,25 @@ static bool refuse(const struct build *build, const char *reason) {
 /* An error at a line is the source's, and any other is the machine's. */
 static bool explain(const struct build *build, const char *compiler, const char *log) {
     regex_t pattern;
-    regmatch_t found[3];
-    regcomp(&pattern, "^.*(:[0-9]+: [Ee]rror|: undefined reference|: relocation)(: #error )?.*$",
+    regmatch_t found;
+    regcomp(&pattern,
+            "^.*(:[0-9]+: ([Ee]rror|fatal error: .*: No such file)|: undefined reference|"
+            ": relocation).*$",
             REG_EXTENDED | REG_NEWLINE);
-    bool located = !regexec(&pattern, log, COUNT_OF(found), found, 0);
+    bool located = !regexec(&pattern, log, 1, &found, 0);
     regfree(&pattern);
     if (!located)
         return fail(build->error, KJIT_INTERNAL, NULL, "sim's compiler \"%s\" failed: %s", compiler,
                     *log ? log : "it gave no message");
-    int length = (int)min_u64((uint64_t)(found[0].rm_eo - found[0].rm_so), 400);
-    char *line = arena_printf(build->arena, "%.*s", length, log + found[0].rm_so);
+    int length = (int)min_u64((uint64_t)(found.rm_eo - found.rm_so), 400);
+    char *line = arena_printf(build->arena, "%.*s", length, log + found.rm_so);
     if (strstr(line, "'asm'") || strstr(line, ": Error: ")) /* as the assembler spells it */
         return refuse(build, "it has inline PTX (give sim other code under #ifdef KJIT_SIM)");
     if (strstr(line, "/cooperative_groups"))
         return refuse(build, "of cooperative groups, sim has only thread_block, grid_group, tiles "
                              "of up to a warp, and reduce()");
-    if (!strncmp(line, "sim/", 4) && found[2].rm_so >= 0)
-        return refuse(build, line + found[2].rm_eo - found[0].rm_so);
+    if (strstr(line, "cub/config.cuh"))
+        return refuse(build, "it includes CUB");
     return refuse(build, arena_printf(build->arena, "it uses what sim lacks (%s)", line));
 }
 

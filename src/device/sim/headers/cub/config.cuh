@@ -1,2 +1,2 @@
 // Every CUB header starts with this one.
-#error it includes CUB
+#error sim cannot run CUB
