@@ -25,7 +25,7 @@ struct build {
     struct includes includes;
     struct strings hoisted;    /* included ahead of the defines, which so cannot break them */
     struct strings paths_read; /* as NVRTC lists them, when the scan is incomplete */
-    bool minimal;
+    bool minimal, without_report;
 };
 
 static void add_option(struct build *build, struct nvrtc_input *input, const char *option) {
@@ -36,7 +36,7 @@ static void add_search_path(struct build *build, struct nvrtc_input *input, bool
     const char *const toolkits[] = {build->toolkit->include_dirs[0],
                                     build->toolkit->include_dirs[1], NULL};
     for (const char *const *dir = users ? build->spec->include_dirs : toolkits; dir && *dir; dir++)
-        if (!users || build->includes.reads_files)
+        if (!users || build->includes.incomplete)
             add_option(build, input, arena_printf(build->arena, "--include-path=%s", *dir));
 }
 
@@ -45,12 +45,13 @@ static void add_options(struct build *build, struct nvrtc_input *input) {
     /* ptxas runs for a compute_XX target too, since only it knows the kernel's resources. */
     add_option(build, input,
                arena_printf(build->arena, "-arch=sm%s", strchr(build->kernel->target.arch, '_')));
-    add_option(build, input, "-Xptxas=-v");
+    if (!build->without_report)
+        add_option(build, input, "-Xptxas=-v");
     if (build->toolkit->info.version >= 12090)
         add_option(build, input, "-no-cache");
     if (build->minimal)
         add_option(build, input, "-minimal");
-    /* Unless the user's headers replace some of the toolkit's, those never search his folders. */
+    /* Unless the user's headers replace some of the toolkit's, those never search include_dirs. */
     add_search_path(build, input, build->includes.shadows_toolkit);
     add_search_path(build, input, !build->includes.shadows_toolkit);
     if (build->includes.incomplete)
@@ -114,6 +115,7 @@ static struct nvrtc_output compile(struct build *build, struct strings name_expr
         add_option(build, &input, arena_printf(build->arena, "--use-pch=%s", pch));
     if (extra_option)
         add_option(build, &input, extra_option);
+    bytes_put(&text, "#line 1 \"<kjit>\"\n");
     probe_put_header(&text);
     prelude_put_body(&text, build->spec, build->includes.source);
     input.text = text.data;
@@ -168,6 +170,7 @@ static void choose_preamble(struct build *build) {
     for (size_t i = 0; i < spec->shared_count; i++)
         hoist(build, prelude_type_header(spec->shared[i].type));
     build->minimal = may_be_minimal(build);
+    build->without_report = false;
 }
 
 /* A source gets nothing that it did not ask for unless it fails without. */
@@ -247,6 +250,10 @@ static bool build_for_device(struct build *build, struct error *error) {
     struct nvrtc_output output = compile_entry(build);
     if (output.status == NVRTC_ERROR_NAME_EXPRESSION_NOT_VALID || diagnose_blames_entry(output.log))
         return explain_entry(build, output.log, error);
+    /* NVRTC logs ptxas's report in place of its errors. */
+    build->without_report = output.status != NVRTC_SUCCESS && strstr(output.log, "ptxas info");
+    if (build->without_report)
+        output.log = compile_entry(build).log;
     if (output.status != NVRTC_SUCCESS)
         return diagnose_source(&output, build->spec, arena, error);
 

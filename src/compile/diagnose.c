@@ -97,11 +97,14 @@ static const char *advice_for(struct token line, const char *log, const struct s
                                     "host's, only the common standard ones exist"},
         {"too much shared data", "static __shared__ arrays are limited to 48 KiB; larger ones go "
                                  "in shared or shared_bytes"},
+        {"--nv_arch", "this architecture does not take that suffix"},
         {"host function", "mark the function __device__, or add the option -default-device"},
     };
     for (size_t i = 0; i < COUNT_OF(known); i++)
         if (line_has(line, known[i].sign))
             return known[i].advice;
+    if (strstr(log, "  \xEF\xBB\xBF"))
+        return "a header starts with a byte-order mark; save it without one";
     if (!spec->shared_count && strstr(log, "kjit::shared"))
         return "kjit::shared() exists only in a job that lists its arrays in shared";
     return NULL;
@@ -112,12 +115,11 @@ bool diagnose_source(const struct nvrtc_output *output, const struct spec *spec,
     const char *cursor = output->log;
     struct token line = next_error(&cursor);
     const char *advice = advice_for(line, output->log, spec);
-    bool bad_option = output->status == NVRTC_ERROR_INVALID_OPTION;
+    const char *setting = line_has(line, "--nv_arch")                    ? "arch"
+                          : output->status == NVRTC_ERROR_INVALID_OPTION ? "options"
+                                                                         : NULL;
     if (line.size)
-        fail(error, bad_option ? KJIT_INVALID : KJIT_COMPILE_FAILED,
-             !bad_option               ? "source"
-             : line_has(line, "-arch") ? "arch"
-                                       : "options",
+        fail(error, setting ? KJIT_INVALID : KJIT_COMPILE_FAILED, setting ? setting : "source",
              "%.*s%s%s", (int)min_u64(line.size, 500), line.start, advice ? "; " : "",
              advice ? advice : "");
     else
@@ -185,7 +187,11 @@ bool diagnose_entry(const char *log, const struct spec *spec, const struct strin
         namesakes += mentions(kernels.items[i], unqualified(spec->entry));
     }
     const char *listing = list.size ? list.data : "it has no __global__ function";
-    const char *reason = token_text(next_error(&log), arena), *colon = strstr(reason, "error: ");
+    struct token reason;
+    do
+        reason = next_error(&log);
+    while (line_has(reason, "__kjit_"));
+    const char *colon = strstr(token_text(reason, arena), "error: ");
     if (!namesakes)
         fail(error, KJIT_NOT_FOUND, "entry", "the source has no kernel \"%.100s\"; %s", spec->entry,
              listing);

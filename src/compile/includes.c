@@ -12,13 +12,15 @@
 
 #define SHIM_FOLDER "src/compile/headers/std/"
 #define MAX_INCLUDE_DEPTH 200
+#define MAX_HEADER_BYTES (256 * MIB)
 
 /* A header in memory under its name, or a place on disk under its path. */
 struct header {
     const char *name;
     const char *text; /* NULL where there is no file */
     enum { HEADER_INLINE, HEADER_SHIM, HEADER_FILE } kind;
-    bool scanned, hidden;
+    bool scanned, hidden, includes_by_macro;
+    struct header *original; /* the first path that led to the same file */
     struct digest contents;
     struct stat status;
     UT_hash_handle hh;
@@ -32,7 +34,8 @@ struct scan {
     struct error *error;
     struct header *headers;
     unsigned depth;
-    bool configured; /* a macro that the toolkit reads may have been set by now */
+    bool serves_files; /* NVRTC gets the files from memory, and never searches include_dirs */
+    bool configured;   /* a macro that the toolkit reads may have been set by now */
     bool failed;
 };
 
@@ -89,35 +92,51 @@ static void add_shims(struct scan *scan) {
     }
 }
 
-static void read_file(struct scan *scan, struct header *file) {
-    struct bytes text = {0};
-    if (stat(file->name, &file->status) != 0 ? errno == ENOENT || errno == ENOTDIR
-                                             : S_ISDIR(file->status.st_mode))
-        return;
-    if (file->status.st_mode && !S_ISREG(file->status.st_mode)) {
-        scan->failed = !fail(scan->error, KJIT_LIMIT, "source",
-                             "%s is included, but is not a regular file, so reading it might "
-                             "never end",
-                             file->name);
-    } else if (!file_read(file->name, 256 * MIB, &text)) {
-        scan->failed =
-            !fail(scan->error, errno == EFBIG ? KJIT_LIMIT : KJIT_COMPILE_FAILED, "source",
-                  "the daemon cannot read the header %s: %s", file->name, strerror(errno));
+/* NVRTC refuses a byte-order mark, and takes a NUL or a 0xFF for the end of the text. */
+static const char *text_for_nvrtc(const struct bytes *raw, struct arena *arena) {
+    if (memchr(raw->data, '\0', raw->size))
+        return "#error this header holds NUL bytes; if it is UTF-16, save it as UTF-8\n";
+    char *text = arena_strdup(arena, without_byte_order_mark(raw->data));
+    for (char *next = text; (next = strchr(next, '\xFF'));)
+        *next = '?';
+    return text;
+}
+
+static bool read_file(struct scan *scan, struct header *file) {
+    const char *path = file->name;
+    if (stat(path, &file->status) != 0 ? errno == ENOENT || errno == ENOTDIR
+                                       : S_ISDIR(file->status.st_mode))
+        return true;
+    if (file->status.st_mode && !S_ISREG(file->status.st_mode))
+        return fail(scan->error, KJIT_LIMIT, "source",
+                    "%s is included, but is not a regular file, so reading it might never end",
+                    path);
+    struct bytes raw = {0};
+    if (file_read(path, MAX_HEADER_BYTES, &raw)) {
+        file->text = text_for_nvrtc(&raw, scan->arena);
+        file->contents = digest_of(raw.data, raw.size);
     } else {
-        file->text = arena_copy(scan->arena, text.data, text.size + 1);
-        file->contents = digest_of(text.data, text.size);
+        fail(scan->error, errno == EFBIG ? KJIT_LIMIT : KJIT_COMPILE_FAILED, "source",
+             "the daemon cannot read the header %s: %s", path, strerror(errno));
     }
-    bytes_free(&text);
+    bytes_free(&raw);
+    return file->text != NULL;
 }
 
 /* Notes the path as a dependency, and returns the file if there is one. */
 static struct header *look_at(struct scan *scan, const char *path) {
     struct header *file = find_header(scan, path);
-    if (!file) {
-        file = add_header(scan, (struct header){.name = path, .kind = HEADER_FILE});
-        read_file(scan, file);
-    }
-    return file->text ? file : NULL;
+    if (file)
+        return file->original;
+    file = add_header(scan, (struct header){.name = path, .kind = HEADER_FILE});
+    scan->failed |= !read_file(scan, file);
+    for (struct header *other = scan->headers; file->text && !file->original;
+         other = other->hh.next)
+        if (other->text && other->kind == HEADER_FILE &&
+            other->status.st_ino == file->status.st_ino &&
+            other->status.st_dev == file->status.st_dev)
+            file->original = other;
+    return file->original;
 }
 
 /* `name` in the folder of `base`, with "." and ".." resolved by spelling alone. */
@@ -164,53 +183,56 @@ static void note_toolkit_header(struct scan *scan, const char *name, bool condit
         strings_add(&includes->leading, scan->arena, name);
 }
 
-static void follow(struct scan *scan, const struct header *from, const char *name, bool quoted,
-                   bool conditional) {
-    struct header *header = name[0] == '/' ? NULL : find_header(scan, name);
-    bool is_shim = header && header->kind == HEADER_SHIM;
-    bool in_toolkit = !is_shim && toolkit_has(scan, name);
-    struct header *file = !header || is_shim ? search_disk(scan, from, name, quoted) : NULL;
-    if (file && is_shim)
-        header->hidden = true;
-    header = file ? file : header;
-    if (header && header->kind != HEADER_SHIM && (is_shim || in_toolkit))
-        scan->includes->shadows_toolkit = true;
-    if (header && header->kind == HEADER_SHIM && strstr(header->text, "#include <cu"))
-        note_toolkit_header(scan, name, conditional);
-    else if (header && header->kind != HEADER_SHIM)
-        scan_text(scan, header, conditional);
-    else if (!header && in_toolkit)
-        note_toolkit_header(scan, name, conditional);
+/* The user's header or the shim that an #include finds, in NVRTC's order; or NULL. */
+static struct header *resolve(struct scan *scan, const struct header *from, const char *name,
+                              bool quoted) {
+    struct header *header = NULL;
+    if (quoted && (!from || from->kind == HEADER_INLINE))
+        header = find_header(scan, name_beside(from ? from->name : "", name, scan->arena));
+    if (!header || header->kind != HEADER_INLINE)
+        header = name[0] == '/' ? NULL : find_header(scan, name);
+    struct header *file =
+        header && header->kind == HEADER_INLINE ? NULL : search_disk(scan, from, name, quoted);
+    if (file && header)
+        header->hidden = !scan->serves_files;
+    return file ? file : header;
 }
 
-/* NVRTC matches headers in memory by their spelling alone, so a name that is relative to the
- * including header is replaced with the full one. */
-static const char *respell(struct scan *scan, struct reading *reading, struct token name) {
-    const char *written = token_text(name, scan->arena);
-    const char *full =
-        name_beside(reading->header ? reading->header->name : "", written, scan->arena);
-    struct header *header = find_header(scan, full);
-    if (!header || header->kind != HEADER_INLINE || !strcmp(full, written))
-        return written;
-    bytes_append(&reading->rewritten, reading->copied, (size_t)(name.start - reading->copied));
-    bytes_put(&reading->rewritten, full);
-    reading->copied = name.start + name.size;
-    return full;
+/* NVRTC matches headers in memory by spelling alone, so each #include gets the full name. */
+static void respell(struct reading *reading, struct token written, const char *name) {
+    bytes_append(&reading->rewritten, reading->copied, (size_t)(written.start - reading->copied));
+    bytes_put(&reading->rewritten, name);
+    reading->copied = written.start + written.size;
 }
 
 static void read_header_name(struct scan *scan, struct reading *reading, bool conditional) {
+    struct includes *includes = scan->includes;
     const char *rest = reading->cursor, *opener = token_next(&rest).start;
     bool quoted = *opener == '"';
     if (!quoted && *opener != '<') {
-        scan->includes->incomplete = scan->configured = true;
+        includes->incomplete = scan->configured = true;
+        if (reading->header)
+            reading->header->includes_by_macro = true;
         return;
     }
-    struct token name = {opener + 1, strcspn(opener + 1, quoted ? "\"\n" : ">\n")};
-    bool in_memory = !reading->header || reading->header->kind == HEADER_INLINE;
-    follow(scan, reading->header,
-           quoted && in_memory ? respell(scan, reading, name) : token_text(name, scan->arena),
-           quoted, conditional);
-    reading->cursor = name.start + name.size + (name.start[name.size] == (quoted ? '"' : '>'));
+    struct token written = {opener + 1, strcspn(opener + 1, quoted ? "\"\n" : ">\n")};
+    reading->cursor = written.start + written.size;
+    reading->cursor += *reading->cursor && *reading->cursor != '\n';
+    const char *name = token_text(written, scan->arena);
+    struct header *header = resolve(scan, reading->header, name, quoted);
+    if (!header || header->kind == HEADER_SHIM) {
+        if (header ? strstr(header->text, "#include <cu") != NULL : toolkit_has(scan, name))
+            note_toolkit_header(scan, name, conditional);
+        return;
+    }
+    if (toolkit_has(scan, name)) {
+        includes->shadows_toolkit = true;
+        includes->incomplete |= header->kind == HEADER_FILE;
+    }
+    includes->incomplete |= strpbrk(header->name, "\">\\") != NULL;
+    if (header->kind == HEADER_INLINE || scan->serves_files)
+        respell(reading, written, header->name);
+    scan_text(scan, header, conditional);
 }
 
 /* The macro of an include guard that opens here: "#ifndef X" and then "#define X". */
@@ -261,13 +283,15 @@ static void scan_text(struct scan *scan, struct header *header, bool conditional
         header->scanned = true;
     strings_add(&scan->includes->texts, scan->arena, *text);
     scan->depth++;
-    reading.cursor += strncmp(*text, "\xEF\xBB\xBF", 3) ? 0 : 3;
     bool line_start = true;
     for (struct token token; (token = token_next(&reading.cursor)).size;) {
-        if (line_start && token_is(token, "#"))
+        const char *rest = reading.cursor;
+        if (line_start && token_is(token, "#")) {
             read_directive(scan, &reading, conditional);
-        else if (token_is(token, "__has_include") && token_is(token_next(&reading.cursor), "("))
+        } else if (token_is(token, "__has_include") && token_is(token_next(&rest), "(")) {
+            reading.cursor = rest;
             read_header_name(scan, &reading, true);
+        }
         line_start = token_is(token, "\n");
     }
     scan->depth--;
@@ -296,6 +320,9 @@ static void note_path_read(struct scan *scan, const char *path) {
         const char *name = path_under(path, *dir);
         if (name)
             search_disk(scan, NULL, name, false);
+        for (struct header *from = scan->headers; name && from; from = from->hh.next)
+            if (from->includes_by_macro)
+                search_disk(scan, from, name, true);
     }
     struct header *file = in_toolkit ? NULL : look_at(scan, path);
     if (file)
@@ -316,26 +343,22 @@ static void collect(struct scan *scan) {
         if (header->kind == HEADER_FILE) {
             includes->dependencies[includes->dependency_count++] =
                 (struct dependency){header->name, !header->text, header->contents};
-            includes->reads_files |= header->text != NULL;
             hasher_add_string(&state, header->name);
             hasher_add(&state, &header->contents, sizeof header->contents);
             hasher_add(&state, &header->status.st_ctim,
                        header->text ? sizeof header->status.st_ctim : 0);
-        } else if (!header->hidden) {
+        }
+        if (header->kind == HEADER_FILE ? scan->serves_files && header->scanned : !header->hidden) {
             strings_add(&includes->header_names, scan->arena, header->name);
             strings_add(&includes->header_texts, scan->arena, header->text);
         }
     }
     includes->state = hasher_finish(&state);
-    includes->incomplete |= includes->shadows_toolkit && includes->reads_files;
-    includes->reads_files |= includes->incomplete;
 }
 
-bool includes_scan(const struct toolkit *toolkit, const struct spec *spec,
-                   const struct strings *also_read, struct arena *arena, struct includes *includes,
-                   struct error *error) {
-    struct scan scan = {
-        .toolkit = toolkit, .spec = spec, .arena = arena, .includes = includes, .error = error};
+static bool scan_all(struct scan scan, const struct strings *also_read) {
+    const struct spec *spec = scan.spec;
+    struct includes *includes = scan.includes;
     *includes = (struct includes){.source = spec->source};
     for (size_t i = 0; i < spec->header_count; i++)
         add_header(&scan, (struct header){.name = spec->headers[i].name,
@@ -351,4 +374,19 @@ bool includes_scan(const struct toolkit *toolkit, const struct spec *spec,
     collect(&scan);
     HASH_CLEAR(hh, scan.headers);
     return !scan.failed;
+}
+
+bool includes_scan(const struct toolkit *toolkit, const struct spec *spec,
+                   const struct strings *also_read, struct arena *arena, struct includes *includes,
+                   struct error *error) {
+    struct scan scan = {.toolkit = toolkit,
+                        .spec = spec,
+                        .arena = arena,
+                        .includes = includes,
+                        .error = error,
+                        .serves_files = true};
+    if (!scan_all(scan, &(struct strings){0}))
+        return false;
+    scan.serves_files = false;
+    return !includes->incomplete || scan_all(scan, also_read);
 }

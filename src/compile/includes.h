@@ -5,8 +5,8 @@
 #include "compile/toolkit.h"
 
 struct includes {
-    const char *source; /* with the names of inline headers spelt out */
-    /* What NVRTC gets in memory: the spec's headers, and after them the standard shims. */
+    const char *source; /* with its headers' names spelt out */
+    /* What NVRTC gets in memory: the spec's headers, then the standard shims and the files. */
     struct strings header_names, header_texts;
     struct strings texts; /* the source and all of the user's headers that it reaches */
 
@@ -17,9 +17,8 @@ struct includes {
     size_t dependency_count;
     struct digest state; /* of those files, with their times of change */
 
-    bool reads_files;     /* NVRTC needs include_dirs */
     bool shadows_toolkit; /* one of the user's headers stands in for the toolkit's or a shim */
-    bool incomplete;      /* only NVRTC's own list can name all the files */
+    bool incomplete;      /* NVRTC must search include_dirs itself, and list what it reads */
 };
 
 /* `also_read` are paths that an earlier compile of the spec was seen to read. */

@@ -144,13 +144,15 @@ static void list_variables(struct item *items, struct kernel *kernel, struct are
     struct variable *variables = ARENA_NEW(arena, struct variable, HASH_COUNT(items));
     kernel->variables = variables;
     for (struct item *item = items; item; item = item->hh.next) {
-        if (!(item->kind == ITEM_CONSTANT || (item->kind == ITEM_GLOBAL && item->reached)) ||
-            !item->bytes || is_compilers_own(item->name))
+        bool constant = item->kind == ITEM_CONSTANT;
+        bool wanted = item->reached ? constant || item->kind == ITEM_GLOBAL
+                                    : constant && !token_starts_with(item->name, "__");
+        if (!wanted || !item->bytes || is_compilers_own(item->name))
             continue;
         struct variable *variable = &variables[kernel->variable_count++];
         variable->symbol = token_text(item->name, arena);
         variable->name = source_spelling(variable->symbol, arena);
-        variable->kind = item->kind == ITEM_CONSTANT ? VARIABLE_CONSTANT : VARIABLE_DEVICE;
+        variable->kind = constant ? VARIABLE_CONSTANT : VARIABLE_DEVICE;
         variable->bytes = item->bytes;
         size_t index = token_starts_with(item->name, SHARED_INIT_PREFIX)
                            ? strtoul(variable->symbol + strlen(SHARED_INIT_PREFIX), NULL, 10)

@@ -4,6 +4,7 @@
 #include "compile/messages.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -95,6 +96,9 @@ int compile_worker_main(void) {
         fputs("kjitd starts its compile workers by itself\n", stderr);
         return 2;
     }
+    /* Otherwise each compile gives its heap back, and the next faults it in again. */
+    mallopt(M_MMAP_THRESHOLD, 32 * MIB);
+    mallopt(M_TRIM_THRESHOLD, 32 * MIB);
     struct toolkit toolkit;
     bool works = toolkit_open(&toolkit);
     /* NVRTC searches the working folder from a header in memory; this one holds no header. */

@@ -109,7 +109,7 @@ static bool is_one_line(const char *text) {
     return size && !text[size] && size <= NAME_MAX_BYTES;
 }
 
-static const char *without_byte_order_mark(const char *text) {
+const char *without_byte_order_mark(const char *text) {
     while (!strncmp(text, "\xEF\xBB\xBF", 3))
         text += 3;
     return text;

@@ -68,3 +68,5 @@ bool arch_check(const char *arch, struct error *error);
 
 /* The length of the C identifier that `text` starts with, or 0. */
 size_t identifier_size(const char *text);
+
+const char *without_byte_order_mark(const char *text);

@@ -1,16 +1,17 @@
 #pragma once
-#ifndef INFINITY
-#define INFINITY __builtin_huge_valf()
+#undef INFINITY
+#undef NAN
+#undef HUGE_VAL
+#undef HUGE_VALF
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#define INFINITY __builtin_bit_cast(float, 0x7f800000)
+#define NAN __builtin_bit_cast(float, 0x7fc00000)
+#else
+#define INFINITY __int_as_float(0x7f800000)
+#define NAN __int_as_float(0x7fc00000)
 #endif
-#ifndef NAN
-#define NAN __builtin_nanf("")
-#endif
-#ifndef HUGE_VAL
-#define HUGE_VAL __builtin_huge_val()
-#endif
-#ifndef HUGE_VALF
-#define HUGE_VALF __builtin_huge_valf()
-#endif
+#define HUGE_VAL ((double)INFINITY)
+#define HUGE_VALF INFINITY
 #ifndef M_PI
 #define M_E 2.718281828459045
 #define M_LOG2E 1.4426950408889634
