@@ -126,7 +126,8 @@ def waits_during(victim: Contestant, seconds: float, disturb: Callable[[], objec
             disturb()
     finally:
         waits = victim.finish().samples
-    return np.concatenate([np.arange(wait, 0, -pause - min(waits)) for wait in waits])
+    interval = pause + median(waits)
+    return np.concatenate([np.arange(wait, 0, -interval) for wait in waits])
 
 
 def disturbance(bench: Bench) -> Iterator[Row]:
