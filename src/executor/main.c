@@ -9,10 +9,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* Streams beyond the driver's hardware queues would wait for each other. */
+/* Streams beyond the driver's hardware queues would wait for each other. Each queue makes a
+ * context slower to create and to tear down, and so every fault dearer. */
 #define QUEUES_VARIABLE "CUDA_DEVICE_MAX_CONNECTIONS"
-#define DEFAULT_QUEUES "32"
-#define COPY_STREAMS 2
+#define DEFAULT_QUEUES "8"
 
 #define ORDERS_PER_PASS 64
 #define WATCH_INTERVAL (500 * MICROSECONDS)
@@ -61,14 +61,14 @@ void executor_exit_if_lost(struct executor *executor, const struct error *error)
 static bool create_streams(struct executor *executor, struct error *error) {
     const struct device_api *device = executor->device;
     const char *queues = getenv(QUEUES_VARIABLE);
-    uint64_t count =
-        min_u64(max_u64(queues ? strtoul(queues, NULL, 10) : 0, COPY_STREAMS + 1), MAX_STREAMS);
+    uint64_t count = min_u64(max_u64(queues ? strtoul(queues, NULL, 10) : 0, 1), MAX_STREAMS);
+    while (executor->free_stream_count < count)
+        executor->free_streams[executor->free_stream_count++] = device->stream_create(error);
+    /* Made last, they share queues with the streams that are lent least often. */
     executor->upload =
         (struct copy_stream){device->stream_create(error), .word = &executor->board->uploaded};
     executor->download =
         (struct copy_stream){device->stream_create(error), .word = &executor->board->downloaded};
-    while (executor->free_stream_count < count - COPY_STREAMS)
-        executor->free_streams[executor->free_stream_count++] = device->stream_create(error);
     return !error->kind;
 }
 

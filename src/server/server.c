@@ -216,7 +216,9 @@ static void on_gpu_change(struct supervisor *supervisor) {
 }
 
 static void on_compiler(void *context) {
-    server_wake_blocked(context);
+    struct server *server = context;
+    server->supervisor.compiler_version = kernels_compiler(server->kernels)->version;
+    server_wake_blocked(server);
 }
 
 static void start_handles(struct server *server) {

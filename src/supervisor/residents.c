@@ -128,10 +128,13 @@ void residents_loaded(struct gpu *gpu, const struct outcome_news *news) {
     resident->loaded = !news->error.kind;
     if (resident->loaded)
         return;
-    unsigned driver = gpu->info.driver_version;
+    unsigned driver = gpu->info.driver_version, nvrtc = gpu->supervisor->compiler_version;
     resident->failure = xcalloc(1, sizeof *resident->failure);
-    fail(resident->failure, news->error.kind, NULL, "%s; the driver supports CUDA %u.%u",
-         news->error.message, driver / 1000, driver % 1000 / 10);
+    error_copy(resident->failure, &news->error);
+    if (!gpu->info.simulated)
+        fail(resident->failure, news->error.kind, NULL,
+             "%s; NVRTC is %u.%u, and the driver supports CUDA %u.%u", news->error.message,
+             nvrtc / 1000, nvrtc % 1000 / 10, driver / 1000, driver % 1000 / 10);
     if (!resident->users)
         destroy(resident);
 }

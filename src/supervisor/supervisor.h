@@ -60,6 +60,7 @@ struct supervisor {
     const struct device_limits *limits;
     void (*on_change)(struct supervisor *supervisor);
 
+    unsigned compiler_version; /* for the message when a driver is too old for it */
     bool known, stopping;
     struct error problem; /* why there is no GPU */
     unsigned gpu_count;
