@@ -5,6 +5,7 @@ import hashlib
 import os
 import select
 import shutil
+import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -286,6 +287,21 @@ def test_configured_kernels_are_pinned(start):
     assert not entries(daemon)
 
 
+def test_a_job_shares_a_compile_that_warming_has_queued(start):
+    daemon = start()
+    (worker,) = daemon.children("--compile-worker")
+    os.kill(worker, signal.SIGSTOP)
+    with daemon.connect() as warmer, daemon.connect() as client:
+        warming = warmer.send("warm", kernels=[kernel(n) for n in range(4)])
+        wait_until(lambda: daemon.call("stats")["cache"]["in_flight"] == 4)
+        requests = [client.send("compile", **kernel(3)), client.send("compile", **kernel(4))]
+        wait_until(lambda: daemon.call("stats")["cache"]["in_flight"] == 5)
+        os.kill(worker, signal.SIGCONT)
+        assert [client.result(request)["cache"] for request in requests] == ["memory", "miss"]
+        assert warmer.result(warming)["compiled"] == 4
+    assert daemon.call("stats")["compiles"] == 5
+
+
 def test_a_full_disk_costs_one_log_line(start, tmp_path):
     (tmp_path / "disk").mkdir()
     script = "mount -t tmpfs -o size=4k,mode=700 none disk && echo full > disk/filler"
@@ -313,10 +329,13 @@ def test_a_baked_folder_works_read_only(start, tmp_path):
 
 def test_the_folder_may_be_deleted_under_the_daemon(start):
     daemon = start()
+    keys = {compiled(daemon, kernel(0))[0]}
+    assert len(listed(daemon)) == 1
     shutil.rmtree(daemon.cache_dir)
-    key, _ = compiled(daemon, kernel())
+    keys.add(compiled(daemon, kernel(1))[0])
+    assert daemon.call("warm", kernels=[kernel(0)])["cached"] == 1
     daemon.stop()
-    assert entries(daemon) == {key}
+    assert entries(daemon) == keys
 
 
 @pytest.mark.parametrize("flaw", [0o777, 0o1777, 0o770, "owner", "file"])

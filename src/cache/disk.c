@@ -36,6 +36,7 @@ struct task {
     uint64_t max_bytes;
 
     struct kernel *kernel;
+    bool replace, stored;
     int64_t replaced;
     struct uses uses;
     struct disk_stats swept;
@@ -132,18 +133,18 @@ void disk_sweep(struct disk *disk, background_step *done, void *context) {
             (struct task){.work = sweep, .finish = finish_sweep, .done = done, .context = context});
 }
 
-static bool fits(const struct task *task) {
-    return task->kernel->encoded.size <= min_u64(task->max_bytes, ENTRY_MAX_BYTES);
-}
-
 static void store(struct task *task, int folder) {
-    if (folder >= 0 && fits(task) && !folder_store(folder, task->kernel, &task->replaced))
-        task->failure = errno;
+    const struct kernel *kernel = task->kernel;
+    if (folder < 0 || kernel->encoded.size > min_u64(task->max_bytes, ENTRY_MAX_BYTES) ||
+        (!task->replace && folder_touch(folder, &kernel->key)))
+        return;
+    task->stored = folder_store(folder, kernel, &task->replaced);
+    task->failure = task->stored ? 0 : errno;
 }
 
 static void finish_store(struct task *task) {
     struct disk *disk = task->disk;
-    if (!task->failure && fits(task)) {
+    if (task->stored) {
         uint64_t replaced = task->replaced < 0 ? 0 : (uint64_t)task->replaced;
         disk->stats.bytes += task->kernel->encoded.size - min_u64(replaced, disk->stats.bytes);
         disk->stats.entries += task->replaced < 0;
@@ -155,11 +156,13 @@ static void finish_store(struct task *task) {
     kernel_release(task->kernel);
 }
 
-void disk_store(struct disk *disk, struct kernel *kernel, background_step *done, void *context) {
+void disk_store(struct disk *disk, struct kernel *kernel, bool replace, background_step *done,
+                void *context) {
     enqueue(disk, (struct task){.work = store,
                                 .finish = finish_store,
                                 .writes = true,
                                 .kernel = kernel_retain(kernel),
+                                .replace = replace,
                                 .done = done,
                                 .context = context});
 }

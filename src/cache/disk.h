@@ -25,8 +25,10 @@ void disk_load(struct disk *disk, const struct digest *name, kernel_loaded *done
 void disk_load_top_specs(struct disk *disk, size_t count, void (*done)(void *context, cJSON *specs),
                          void *context);
 
-/* Holds a reference until `done`. A failure is logged and counted. */
-void disk_store(struct disk *disk, struct kernel *kernel, background_step *done, void *context);
+/* Holds a reference until `done`. Without `replace`, a file that is there already is kept. A
+ * failure is logged and counted. */
+void disk_store(struct disk *disk, struct kernel *kernel, bool replace, background_step *done,
+                void *context);
 /* Takes over `uses`. */
 void disk_save_uses(struct disk *disk, struct uses uses);
 /* Counts the folder again, and evicts what is over the limit. `done` may be NULL. */

@@ -151,8 +151,9 @@ bool folder_store(int folder, const struct kernel *kernel, int64_t *replaced) {
     return symlinkat(name.text, folder, link.text) == 0 || errno == EEXIST;
 }
 
-void folder_touch(int folder, const struct digest *key) {
-    utimensat(folder, file_name(key, ENTRY).text, NULL, AT_SYMLINK_NOFOLLOW);
+bool folder_touch(int folder, const struct digest *key) {
+    return !utimensat(folder, file_name(key, ENTRY).text, NULL, AT_SYMLINK_NOFOLLOW) ||
+           errno != ENOENT;
 }
 
 bool folder_remove(int folder, const struct digest *key) {

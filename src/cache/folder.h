@@ -21,7 +21,8 @@ bool folder_publish(int folder, const char *name, const void *data, size_t size)
 struct kernel *folder_load(int folder, const struct digest *name);
 /* `replaced` gets the size of the file that had the kernel's key, or -1. */
 bool folder_store(int folder, const struct kernel *kernel, int64_t *replaced);
-void folder_touch(int folder, const struct digest *key);
+/* Marks an entry as just used. False if it is not there. */
+bool folder_touch(int folder, const struct digest *key);
 bool folder_remove(int folder, const struct digest *key);
 
 struct folder_entry {

@@ -12,7 +12,9 @@
 
 #include <utlist.h>
 
+/* Leases are polled less often as more are awaited, which bounds the load on Redis. */
 #define POLL_MS 20
+#define POLL_MS_PER_LEASE 2
 /* One client's warming gets this many flights a worker past "its turn". So a job can overtake the
  * rest, and the machines of a fleet share a long list instead of one leasing it all. */
 #define TURNS_PER_WORKER 2
@@ -29,7 +31,8 @@ struct flight {
     struct waiter *waiters;
     const struct spec *spec;
     const void *owner;
-    bool patient, offered, peeking, started;
+    bool patient, warming; /* all of its waiters are patient; any of them is */
+    bool peeking, started;
 
     struct digest lookup_key, name; /* `name` is what the tier was asked for */
     enum cache_tier tier;
@@ -122,7 +125,7 @@ static bool land_if_stopping(struct flight *flight) {
     return true;
 }
 
-/* Fills the tiers above the one that had the kernel. */
+/* Fills the tiers that missed. Warming also fills those that were not asked, if they lack it. */
 static void found(struct flight *flight, struct kernel *kernel, enum cache_tier tier) {
     struct kernels *kernels = flight->kernels;
     if (flight->peeking) {
@@ -130,14 +133,14 @@ static void found(struct flight *flight, struct kernel *kernel, enum cache_tier 
         return;
     }
     kernel = resident_add(&kernels->resident, kernel);
-    if (tier > TIER_DISK) {
+    if (tier > TIER_DISK || (tier == TIER_MEMORY && flight->warming)) {
         kernels_hold(kernels);
-        disk_store(kernels->disk, kernel, kernels_let_go, kernels);
+        disk_store(kernels->disk, kernel, tier > TIER_DISK, kernels_let_go, kernels);
     }
     if (kernels->remote && tier == TIER_MISS) {
         remote_store(kernels->remote, kernel, flight->lease);
         flight->lease = NULL;
-    } else if (kernels->remote && tier < TIER_REMOTE && flight->offered) {
+    } else if (kernels->remote && tier < TIER_REMOTE && flight->warming) {
         remote_offer(kernels->remote, kernel);
     }
     land(flight, kernel, tier, NULL);
@@ -174,7 +177,7 @@ static void claim(struct flight *flight) {
 
 static void on_poll_timer(uv_timer_t *timer) {
     struct kernels *kernels = timer->data;
-    while (kernels->polling) {
+    for (kernels->last_polled = 0; kernels->polling; kernels->last_polled++) {
         struct flight *flight = kernels->polling;
         move_to(flight, NULL);
         claim(flight);
@@ -193,7 +196,8 @@ static void await_lease(struct flight *flight) {
     end_turn(flight);
     move_to(flight, &kernels->polling);
     if (!uv_is_active((uv_handle_t *)&kernels->poll_timer))
-        uv_timer_start(&kernels->poll_timer, on_poll_timer, POLL_MS, 0);
+        uv_timer_start(&kernels->poll_timer, on_poll_timer,
+                       POLL_MS + POLL_MS_PER_LEASE * kernels->last_polled, 0);
 }
 
 static void take_turn(struct flight *flight) {
@@ -350,7 +354,7 @@ static void join(struct kernels *kernels, struct waiter *waiter) {
     }
     waiter->late = flight->started;
     DL_APPEND(flight->waiters, waiter);
-    flight->offered |= fetch->patient;
+    flight->warming |= fetch->patient;
     if (flight->patient && !fetch->patient)
         hurry(flight, fetch->owner);
 }

@@ -21,6 +21,7 @@ struct kernels {
     struct flight *flights; /* a table */
     struct flight *unstarted, *backlog, *compiling, *polling;
     uv_timer_t start_timer, poll_timer, save_timer;
+    size_t last_polled;
 
     uint64_t hits[TIER_MISS], compiles, compile_failures;
     /* Flights, writes, reports and, until kernels_stop(), the server. The last shuts all down. */
