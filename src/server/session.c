@@ -69,7 +69,7 @@ struct request *request_new(void) {
     return request;
 }
 
-static void free_memory_of(void *garbage) {
+void request_free_memory(void *garbage) {
     struct request *request = garbage;
     job_release(request->job);
     cJSON_Delete(request->params);
@@ -95,7 +95,7 @@ static void request_free(struct request *request) {
     if (session->input_ended)
         waiter_wake(session->server, &session->waiter);
     if (!request->large) {
-        free_memory_of(request);
+        request_free_memory(request);
         return;
     }
     if (request->job && request->job->references == 1) {
@@ -104,7 +104,7 @@ static void request_free(struct request *request) {
         job_release(request->job);
         request->job = NULL;
     }
-    server_dispose(session->server, free_memory_of, request);
+    server_dispose(session->server, request_free_memory, request);
 }
 
 static void finish(struct request *request) {

@@ -133,6 +133,8 @@ void session_end_input(struct session *session, bool gone);
 bool session_has_room(const struct session *session);
 
 struct request *request_new(void);
+/* Frees a request that no session has taken, or has done with. Thread-safe. */
+void request_free_memory(void *garbage);
 /* Takes over a parsed request, or one with its error set. */
 void session_accept(struct session *session, struct request *request);
 /* Sends the daemon's own request, and takes over `params`. */
