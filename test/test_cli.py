@@ -281,7 +281,7 @@ def test_prometheus_text_has_the_daemons_numbers(kjit):
     assert samples["kjit_jobs_total"] == stats["jobs"] > 0
     assert samples['kjit_cache_hits_total{tier="memory"}'] == stats["hits"]["memory"]
     assert samples["kjit_job_seconds_sum"] == pytest.approx(stats["latency_us"]["sum"] / 1e6)
-    assert any(name.endswith(',entry="scale"}') for name in samples)
+    assert any(name.endswith(',entry="scale",device="0"}') for name in samples)
     families = set(re.findall(r"^# TYPE (\w+) (?:counter|gauge|summary)$", text, re.MULTILINE))
     assert {re.sub(r"(_sum|_count|\{.*)$", "", name) for name in samples} == families
 
@@ -300,6 +300,7 @@ def verdicts(report):
 def test_doctor_finds_a_healthy_daemon_well(kjit):
     checks = ["socket", "versions", "compiler", "headers", "device", "trial"]
     assert verdicts(kjit.json("doctor")) == dict.fromkeys(checks, True)
+    assert re.search(r"ok +compiler +NVRTC 1\d\.\d, from /", kjit.text("doctor"))
 
 
 def test_doctor_starts_a_daemon_of_its_own_and_ends_it(alone):

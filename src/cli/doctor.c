@@ -99,6 +99,16 @@ static void stop_daemon(struct doctor *doctor) {
 
 /* Checks */
 
+static int major_of(const cJSON *object, const char *path) {
+    return (int)number_at(object, path) / 1000;
+}
+
+/* CUDA counts 12.4 as 12040. */
+static const char *version_at(struct doctor *doctor, const cJSON *object, const char *path) {
+    return arena_printf(&doctor->cli->arena, "%d.%d", major_of(object, path),
+                        (int)number_at(object, path) % 1000 / 10);
+}
+
 static void check_versions(struct doctor *doctor, const cJSON *info) {
     bool same = strcmp(text_at(info, "version"), kjit_version()) == 0 &&
                 number_at(info, "protocol") == KJIT_PROTOCOL;
@@ -114,8 +124,8 @@ static bool check_compiler(struct doctor *doctor, const cJSON *info) {
         record(doctor, "compiler", fix, "%s", problem);
         return false;
     }
-    record(doctor, "compiler", NULL, "NVRTC %s, from %s", text_at(info, "compiler.version"),
-           text_at(info, "compiler.library"));
+    record(doctor, "compiler", NULL, "NVRTC %s, from %s",
+           version_at(doctor, info, "compiler.version"), text_at(info, "compiler.library"));
     record(doctor, "headers", *headers ? NULL : fix, "%s",
            *headers ? headers : "the toolkit's headers were not found");
     return true;
@@ -132,17 +142,15 @@ static bool check_devices(struct doctor *doctor, const cJSON *info) {
         return false;
     }
     cJSON_ArrayForEach (device, devices) {
-        int driver = (int)number_at(device, "driver_version");
+        const char *driver = version_at(doctor, device, "driver_version");
         bool simulated = number_at(device, "simulated");
-        record(doctor, "device", NULL, "%s (%s), %s", text_at(device, "name"),
-               text_at(device, "arch"),
-               simulated ? "simulated on the CPU"
-                         : arena_printf(&doctor->cli->arena, "with a driver for CUDA %d.%d",
-                                        driver / 1000, driver % 1000 / 10));
-        if (!simulated && driver / 1000 < strtol(text_at(info, "compiler.version"), NULL, 10))
+        record(doctor, "device", NULL, "%s, %s%s%s", text_at(device, "name"),
+               text_at(device, "arch"), simulated ? "" : ", with a driver for CUDA ",
+               simulated ? "" : driver);
+        if (!simulated && major_of(device, "driver_version") < major_of(info, "compiler.version"))
             record(doctor, "driver", "update the driver, or set CUDA_HOME to an older toolkit",
-                   "a driver for CUDA %d cannot load what NVRTC %s makes", driver / 1000,
-                   text_at(info, "compiler.version"));
+                   "a driver for CUDA %s cannot load what NVRTC %s makes", driver,
+                   version_at(doctor, info, "compiler.version"));
     }
     return true;
 }

@@ -64,7 +64,7 @@ static void show_kernel(const cJSON *kernel) {
     }
     puts(")");
     label("key");
-    printf("%s (cache: %s)\n", text_at(kernel, "kernel"), text_at(kernel, "cache"));
+    puts(text_at(kernel, "kernel"));
     label("registers");
     printf("%.0f a thread; %.0f bytes spilled, %.0f of local memory\n",
            number_at(kernel, "registers"), number_at(kernel, "spill_bytes"),
@@ -142,6 +142,8 @@ bool command_inspect(struct cli *cli) {
 
 static void view_compile(cJSON *result) {
     show_kernel(result);
+    label("cache");
+    puts(text_at(result, "cache"));
     show_messages(result);
 }
 

@@ -16,6 +16,8 @@ static const struct metric {
     {"timeouts", "timeouts_total", "counter", "Kernels that ran past their time limit."},
     {"interrupted", "interrupted_total", "counter", "Jobs cut short by another's fault."},
     {"executor_restarts", "executor_restarts_total", "counter", "Executors that were replaced."},
+    {"retries", "retries_total", "counter", "Jobs run again after another's fault."},
+    {"graph_launches", "graph_launches_total", "counter", "Jobs run as a CUDA graph."},
     {"latency_us.p50", "job_seconds{quantile=\"0.5\"}", "summary", "Time from request to reply."},
     {"latency_us.p90", "job_seconds{quantile=\"0.9\"}", NULL, NULL},
     {"latency_us.p99", "job_seconds{quantile=\"0.99\"}", NULL, NULL},
@@ -74,12 +76,13 @@ static void view_prometheus(cJSON *stats) {
         printf("kjit_%s %.15g\n", metric->sample,
                number_at(stats, metric->path) / (microseconds ? 1e6 : 1));
     }
-    put_heading("kernel_launches_total", "counter", "Launches of each kernel.");
+    put_heading("kernel_launches_total", "counter", "Launches of each loaded kernel.");
     const cJSON *kernel;
     cJSON_ArrayForEach (kernel, json_get(stats, "kernels")) {
         put_label("kjit_kernel_launches_total{kernel", text_at(kernel, "kernel"));
         put_label(",entry", text_at(kernel, "entry"));
-        printf("} %.0f\n", number_at(kernel, "launches"));
+        printf(",device=\"%.0f\"} %.0f\n", number_at(kernel, "device"),
+               number_at(kernel, "launches"));
     }
 }
 

@@ -57,7 +57,8 @@ static void add_rates(cJSON *rows, const cJSON *earlier, const char *key, const 
     cJSON *row;
     cJSON_ArrayForEach (row, rows) {
         const cJSON *before = earlier ? earlier->child : NULL;
-        while (before && !cJSON_Compare(json_get(before, key), json_get(row, key), true))
+        while (before && (!cJSON_Compare(json_get(before, key), json_get(row, key), true) ||
+                          number_at(before, "device") != number_at(row, "device")))
             before = before->next;
         cJSON_AddNumberToObject(row, "per_s",
                                 (number_at(row, counter) - number_at(before, counter)) / seconds);
@@ -104,7 +105,8 @@ static void view_top(cJSON *stats) {
                  (const char *const[]){"id", "pid", "per_s", "jobs", "in_flight", "faults", NULL},
                  room);
     show_busiest(cJSON_GetObjectItemCaseSensitive(stats, "kernels"),
-                 (const char *const[]){"kernel", "per_s", "launches", "entry", NULL}, room);
+                 (const char *const[]){"kernel", "device", "per_s", "launches", "entry", NULL},
+                 room);
 }
 
 bool command_top(struct cli *cli) {

@@ -180,6 +180,7 @@ static void set_form(kjit_value *value, int form) {
     if (value->form == FORM_JSON || form == FORM_JSON)
         changed(value->step);
     value->form = form;
+    value->encoded.size = 0;
 }
 
 static void set_number(kjit_value *value, enum value_kind kind, struct number number) {
@@ -252,16 +253,21 @@ void kjit_set_inout(kjit_value *value, kjit_array array) {
     set_array(value, &array, DIRECTION_IN | DIRECTION_OUT);
 }
 
-void kjit_set_buffer(kjit_value *value, const char *buffer) {
-    set_form(value, FORM_READY);
+static void set_buffer(kjit_value *value, int form, const char *buffer) {
+    set_form(value, form);
     value->wire.kind = VALUE_ARRAY;
     value->wire.array =
         (struct array){.source = ARRAY_BUFFER, .from.handle = keep_text(value, buffer)};
 }
 
+void kjit_set_buffer(kjit_value *value, const char *buffer) {
+    if (!buffer || value->form != FORM_READY || value->wire.kind != VALUE_ARRAY ||
+        strcmp(buffer, value->wire.array.from.handle) != 0)
+        set_buffer(value, FORM_READY, buffer);
+}
+
 void kjit_set_view(kjit_value *value, const char *buffer, uint64_t offset, kjit_array like) {
-    kjit_set_buffer(value, buffer);
-    value->form = FORM_VIEW;
+    set_buffer(value, FORM_VIEW, buffer);
     value->wire.array.from.offset = offset;
     value->array = like;
 }
@@ -343,6 +349,7 @@ kjit_job *kjit_job_append(kjit_job *job, kjit_job *step) {
     DL_FOREACH (step->values, value) {
         char *name = value->name;
         value->name = xasprintf("%s%s", step->prefix, name);
+        value->encoded.size = 0;
         free(name);
     }
     unprepare(step);
@@ -365,6 +372,7 @@ static void destroy(kjit_job *job) {
     DL_FOREACH_SAFE (job->values, value, next) {
         free(value->name);
         bytes_free(&value->text);
+        bytes_free(&value->encoded);
         free(value);
     }
     unprepare(job);

@@ -73,7 +73,7 @@ static bool weigh(kjit_job *job, struct load *load) {
     DL_FOREACH (job->values, value) {
         if (value->form == FORM_UNSET)
             return fail(error, KJIT_INVALID, value->name, "\"%s\" was given no value", value->name);
-        if ((value->form == FORM_ARRAY || value->form == FORM_VIEW) &&
+        if ((value->form == FORM_ARRAY || value->form == FORM_VIEW) && !value->encoded.size &&
             !weigh_array(job->client, value, load))
             return fail_at(error, value->name);
         load->value_count += value->form != FORM_JSON;
@@ -200,6 +200,22 @@ kjit_status kjit_prepare(kjit_job *job) {
 
 /* As a frame */
 
+/* Adds the value's size in a frame to *bound. Most values are the same run after run. */
+static bool encode(kjit_value *value, size_t *bound) {
+    if (value->form == FORM_JSON || value->encoded.size) {
+        *bound += value->encoded.size;
+        return true;
+    }
+    size_t size = wire_value_bound(value->name, &value->wire);
+    *bound += size;
+    if (value->form == FORM_ARRAY)
+        return true;
+    if (!bytes_reserve(&value->encoded, size))
+        return false;
+    wire_put_value(&value->encoded, value->name, &value->wire);
+    return true;
+}
+
 /* A NULL request makes it a notification. */
 static bool put_run(kjit_job *job, const struct load *load, kjit_result *request) {
     kjit_client *client = job->client;
@@ -218,9 +234,10 @@ static bool put_run(kjit_job *job, const struct load *load, kjit_result *request
     route_all(job, request ? request->stage : NULL, request);
 
     size_t bound = 64 + head.text_size;
-    const kjit_value *value;
+    kjit_value *value;
     DL_FOREACH (job->values, value) {
-        bound += value->form == FORM_JSON ? 0 : wire_value_bound(value->name, &value->wire);
+        if (!encode(value, &bound))
+            return out_of_memory(&client->error, bound);
     }
     struct bytes *out = &client->channel.outbox;
     if (bound > UINT32_MAX || !bytes_reserve(out, bound))
@@ -228,8 +245,10 @@ static bool put_run(kjit_job *job, const struct load *load, kjit_result *request
     size_t start = frame_begin(out, WIRE_RUN);
     wire_put_head(out, &head);
     DL_FOREACH (job->values, value) {
-        if (value->form != FORM_JSON)
+        if (value->form == FORM_ARRAY)
             wire_put_value(out, value->name, &value->wire);
+        else if (value->form != FORM_JSON)
+            bytes_append(out, value->encoded.data, value->encoded.size);
     }
     frame_end(out, start);
     return true;

@@ -24,7 +24,7 @@ static const char source[] =
     "        y[i] += x[i] * factor + bias[0];\n"
     "}";
 
-#define UNUSED_STATE void **state __attribute__((unused))
+#define UNUSED __attribute__((unused))
 
 enum { X, Y, FACTOR, COUNT };
 
@@ -78,7 +78,7 @@ static void run_once(kjit_job *job) {
     kjit_job_free(job);
 }
 
-static void template_outputs_land_in_the_result_or_the_callers_array(UNUSED_STATE) {
+static void template_outputs_land_in_the_result_or_the_callers_array(UNUSED void **state) {
     int64_t a[] = {1, 2, (1LL << 60) + 1}, b[] = {4, 5, 1}, sum = 0;
     kjit_job *job = kjit_job_template(client, "dot");
     kjit_set_input(kjit_arg(job, "a"), kjit_vector(KJIT_I64, a, 3));
@@ -102,7 +102,7 @@ static void template_outputs_land_in_the_result_or_the_callers_array(UNUSED_STAT
     kjit_result_free(result);
 }
 
-static void a_prepared_job_takes_new_values_and_a_new_description(UNUSED_STATE) {
+static void a_prepared_job_takes_new_values_and_a_new_description(UNUSED void **state) {
     int x[5], y[5];
     kjit_job *job = affine(counting(x, 5, 0), y, 0, 5);
     assert_ok(kjit_prepare(job));
@@ -121,7 +121,7 @@ static void a_prepared_job_takes_new_values_and_a_new_description(UNUSED_STATE) 
     assert_multiples(y, 5, 7, 5);
 }
 
-static void arrays_of_every_size_go_in_and_out(UNUSED_STATE) {
+static void arrays_of_every_size_go_in_and_out(UNUSED void **state) {
     static const int counts[] = {0, 1, 4096, 4097, 70001, 1200003, 5};
     for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) {
         int count = counts[i], *x = counting(malloc(4 * count + 4), count, 7);
@@ -147,7 +147,7 @@ static void arrays_of_every_size_go_in_and_out(UNUSED_STATE) {
     }
 }
 
-static void a_templates_large_output_needs_no_array(UNUSED_STATE) {
+static void a_templates_large_output_needs_no_array(UNUSED void **state) {
     enum { MOST = 400000 }; /* more than this daemon's limit on a message */
     int *x = counting(malloc(4 * MOST), MOST, 0);
     kjit_job *job = kjit_job_template(client, "reverse");
@@ -166,7 +166,7 @@ static void a_templates_large_output_needs_no_array(UNUSED_STATE) {
     free(x);
 }
 
-static void host_memory_goes_by_reference(UNUSED_STATE) {
+static void host_memory_goes_by_reference(UNUSED void **state) {
     int *blocks[5];
     for (int i = 0; i < 5; i++)
         assert_non_null(blocks[i] = kjit_host_alloc(client, 8192));
@@ -191,7 +191,7 @@ static void host_memory_goes_by_reference(UNUSED_STATE) {
 }
 
 /* The daemon allows 32 MiB of pinned memory. */
-static void staging_and_host_memory_keep_within_the_daemons_limit(UNUSED_STATE) {
+static void staging_and_host_memory_keep_within_the_daemons_limit(UNUSED void **state) {
     enum { COUNT_EACH = 1 << 20, JOBS = 7 };
     int *x = malloc(4 * COUNT_EACH), *y = calloc(JOBS, 4 * COUNT_EACH);
     for (int i = 0; i < 4; i++) {
@@ -220,7 +220,7 @@ static void staging_and_host_memory_keep_within_the_daemons_limit(UNUSED_STATE) 
 }
 
 /* Requests and replies are each many times the ring, and nothing is polled until all are sent. */
-static void submissions_keep_their_tags_while_replies_pile_up(UNUSED_STATE) {
+static void submissions_keep_their_tags_while_replies_pile_up(UNUSED void **state) {
     enum { JOBS = 600, EACH = 2000, BAD = 77 };
     int x[EACH] = {0};
     bool seen[JOBS] = {0};
@@ -261,7 +261,7 @@ static int take_ready(void) {
     }
 }
 
-static void the_descriptor_announces_every_result(UNUSED_STATE) {
+static void the_descriptor_announces_every_result(UNUSED void **state) {
     int x[] = {1, 2}, y[2], fd = kjit_descriptor(client);
     kjit_job *job = affine(x, y, 2, 2);
     for (int round = 0; round < 200; round++) {
@@ -294,7 +294,7 @@ static int read_int(const char *buffer) {
     return value;
 }
 
-static void a_failed_post_stops_later_ones_and_is_reported(UNUSED_STATE) {
+static void a_failed_post_stops_later_ones_and_is_reported(UNUSED void **state) {
     char sum[KJIT_HANDLE_SIZE];
     kjit_job *job = accumulate_into(sum, NULL);
     void *host = kjit_host_alloc(client, 1);
@@ -308,7 +308,7 @@ static void a_failed_post_stops_later_ones_and_is_reported(UNUSED_STATE) {
     assert_int_equal(read_int(sum), 4000);
 }
 
-static void closing_lets_posts_finish_and_writes_no_output(UNUSED_STATE) {
+static void closing_lets_posts_finish_and_writes_no_output(UNUSED void **state) {
     char sum[KJIT_HANDLE_SIZE];
     int x = 1, *y = mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     kjit_job *job = accumulate_into(sum, "{\"name\": \"closing\"}"), *other = affine(&x, y, 1, 1);
@@ -327,7 +327,7 @@ static void closing_lets_posts_finish_and_writes_no_output(UNUSED_STATE) {
     assert_ok(kjit_buffer_free(client, "closing"));
 }
 
-static void steps_share_temps_and_keep_their_own_values(UNUSED_STATE) {
+static void steps_share_temps_and_keep_their_own_values(UNUSED void **state) {
     int x[6], y[6];
     kjit_job *job = kjit_job_source(client, source, NULL);
     kjit_job_option(job, "temps", "{\"t\": {\"type\": \"i32\", \"count\": 6}}");
@@ -353,7 +353,7 @@ static void steps_share_temps_and_keep_their_own_values(UNUSED_STATE) {
     kjit_job_free(job);
 }
 
-static void a_json_job_takes_its_vars_and_a_struct(UNUSED_STATE) {
+static void a_json_job_takes_its_vars_and_a_struct(UNUSED void **state) {
     struct {
         char tag;
         double weight;
@@ -378,7 +378,7 @@ static void a_json_job_takes_its_vars_and_a_struct(UNUSED_STATE) {
     assert_true(out[0] == 3 * 0.1 && out[1] == 6);
 }
 
-static void buffers_move_bytes_in_every_way(UNUSED_STATE) {
+static void buffers_move_bytes_in_every_way(UNUSED void **state) {
     enum { ROWS = 300, COLUMNS = 100, ALL = ROWS * COLUMNS };
     static int data[ALL], back[ALL];
     char buffer[KJIT_HANDLE_SIZE];
@@ -402,8 +402,15 @@ static void buffers_move_bytes_in_every_way(UNUSED_STATE) {
 
     kjit_job *job = affine(NULL, back, 2, 50);
     kjit_set_view(kjit_arg_at(job, X), buffer, 700, ints(NULL, 50));
-    run_once(job);
+    assert_ok(kjit_run(job, NULL));
     assert_multiples(back, 50, 700, 2);
+    kjit_set_buffer(kjit_arg_at(job, X), buffer);
+    assert_ok(kjit_run(job, NULL));
+    assert_multiples(back, 50, 0, 2);
+    kjit_set_buffer(kjit_arg_at(job, X), "other");
+    assert_error(kjit_run(job, NULL), KJIT_NOT_FOUND, "other");
+    kjit_set_view(kjit_arg_at(job, X), buffer, 700, ints(NULL, 50));
+    run_once(job);
 
     assert_int_equal(kjit_buffer_read(client, buffer, ALL - 1, ints(back, 2)), KJIT_INVALID);
     assert_int_equal(kjit_buffer_read(client, buffer, 0, kjit_vector(KJIT_U8, back, 8)),
@@ -414,7 +421,7 @@ static void buffers_move_bytes_in_every_way(UNUSED_STATE) {
     kjit_host_free(host);
 }
 
-static void a_buffer_is_exported_with_a_descriptor(UNUSED_STATE) {
+static void a_buffer_is_exported_with_a_descriptor(UNUSED void **state) {
     char buffer[KJIT_HANDLE_SIZE];
     int value = 1234, fd;
     kjit_result *result;
@@ -440,7 +447,7 @@ static void refuse(kjit_job *job, kjit_status status, const char *part) {
     kjit_job_free(job);
 }
 
-static void mistakes_are_reported_and_the_client_goes_on(UNUSED_STATE) {
+static void mistakes_are_reported_and_the_client_goes_on(UNUSED void **state) {
     int x = 4, y = -1;
     refuse(kjit_job_json(client, "{\"template\": \"dot\",\n}"), KJIT_INVALID, "line 2");
     refuse(kjit_job_json(client, "[]"), KJIT_INVALID, "object");
@@ -481,7 +488,7 @@ static int count_descriptors(void) {
     return count;
 }
 
-static void closing_leaves_no_descriptor(UNUSED_STATE) {
+static void closing_leaves_no_descriptor(UNUSED void **state) {
     static int x[9000], y[9000];
     kjit_close(client);
     int before = count_descriptors();
@@ -493,7 +500,7 @@ static void closing_leaves_no_descriptor(UNUSED_STATE) {
     assert_int_equal(count_descriptors(), before);
 }
 
-static void a_forked_child_is_refused_and_harms_nothing(UNUSED_STATE) {
+static void a_forked_child_is_refused_and_harms_nothing(UNUSED void **state) {
     int x = 4, y = 0, *host = kjit_host_alloc(client, 4), status;
     kjit_job *job = affine(&x, host, 2, 1);
     assert_ok(kjit_prepare(job));
@@ -518,8 +525,12 @@ static void a_forked_child_is_refused_and_harms_nothing(UNUSED_STATE) {
     kjit_host_free(host);
 }
 
+static bool give_up(UNUSED void *context) {
+    return true;
+}
+
 /* Kills the daemon, so it comes last. */
-static void a_dead_daemon_fails_every_request(UNUSED_STATE) {
+static void a_dead_daemon_fails_every_request(UNUSED void **state) {
     int x = 1, y = 0;
     kjit_job *job = affine(&x, &y, 1, 1);
     assert_ok(kjit_prepare(job));
@@ -530,6 +541,9 @@ static void a_dead_daemon_fails_every_request(UNUSED_STATE) {
     kjit_result *result;
     assert_ok(kjit_poll(client, 20, &result));
     assert_null(result);
+    kjit_watch(client, give_up, NULL);
+    assert_error(kjit_run(job, NULL), KJIT_INTERRUPTED, "gave up");
+    kjit_watch(client, NULL, NULL);
     kill(daemon, SIGKILL);
     for (int tag = 1; tag <= 3; tag++) {
         assert_error(kjit_poll(client, -1, &result), KJIT_DISCONNECTED, "lost");
@@ -543,11 +557,11 @@ static void a_dead_daemon_fails_every_request(UNUSED_STATE) {
     kjit_job_free(job);
 }
 
-static int connect_client(UNUSED_STATE) {
+static int connect_client(UNUSED void **state) {
     return kjit_connect(NULL, &client) != KJIT_OK;
 }
 
-static int close_client(UNUSED_STATE) {
+static int close_client(UNUSED void **state) {
     kjit_close(client);
     return 0;
 }
