@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from harness import BUILD, DEVICE, ROOT, unpack, wait_until
 
 SCALE = """__constant__ T bias[1];

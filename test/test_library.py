@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+
 from harness import BUILD, ROOT, Daemon
 
 C_TESTS = re.findall(r"^ +TEST\((\w+)\)", (ROOT / "test/unit/client.c").read_text(), re.MULTILINE)

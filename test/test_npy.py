@@ -6,6 +6,7 @@ import os
 
 import numpy as np
 import pytest
+
 from harness import DTYPES, random_array, unpack
 
 

@@ -143,7 +143,7 @@ static bool check_devices(struct doctor *doctor, const cJSON *info) {
     }
     cJSON_ArrayForEach (device, devices) {
         const char *driver = version_at(doctor, device, "driver_version");
-        bool simulated = number_at(device, "simulated");
+        bool simulated = cJSON_IsTrue(json_get(device, "simulated"));
         record(doctor, "device", NULL, "%s, %s%s%s", text_at(device, "name"),
                text_at(device, "arch"), simulated ? "" : ", with a driver for CUDA ",
                simulated ? "" : driver);

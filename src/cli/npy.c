@@ -63,7 +63,7 @@ static bool scan_shape(struct scanner *scanner, struct shape *shape, struct erro
 }
 
 static char kind_letter(kjit_type type) {
-    return type_is_float(type) ? 'f' : type_is_unsigned(type) ? 'u' : 'i';
+    return (char)(type_is_float(type) ? 'f' : type_is_unsigned(type) ? 'u' : 'i');
 }
 
 static bool scan_type(struct scanner *scanner, struct npy *npy, struct error *error) {

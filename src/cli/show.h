@@ -13,8 +13,8 @@ void show_lines(FILE *file, const char *indent, const char *text);
 
 /* Any object: a line for each member, and a table for each list of objects. */
 void show_object(cJSON *object);
-/* `columns` are members' keys, NULL-ended; NULL shows all. Prints nothing for an empty list. */
-void show_table(const cJSON *rows, const char *const *columns, int indent);
+/* `wanted` are members' keys, NULL-ended; NULL shows all. Prints nothing for an empty list. */
+void show_table(const cJSON *rows, const char *const *wanted, int indent);
 /* One value on one line. */
 void show_value(FILE *file, const cJSON *node);
 void show_bar(FILE *file, double fraction, int width);

@@ -10,17 +10,20 @@ struct kjit_client {
     struct channel channel;
     struct spin spin;
     int socket;
-    struct bytes line;  /* what has come of the socket's next line */
-    int received_fd;    /* the last descriptor that came with one */
-    bool awaiting_line; /* the ring will not bring the answer, so polling it is no use */
-    uint64_t socket_read_at;
+    int received_fd;      /* the last descriptor that came with a line */
     int event_set, event; /* kjit_descriptor(), and the eventfd in it; or -1 */
+    struct bytes line;    /* what has come of the socket's next line */
+    uint64_t socket_read_at;
+
+    unsigned fork_count;
+    bool awaiting_line; /* the ring will not bring the answer, so polling it is no use */
     bool event_raised;
+    bool posted;    /* since the last kjit_sync() */
+    bool unmapping; /* the daemon may still be counting host memory that was freed */
 
     uint64_t last_id;
     kjit_result *pending, *finished;
     kjit_result *spare; /* the next request, so that a run need not allocate */
-    bool posted;        /* since the last kjit_sync() */
     kjit_listener *listener;
     void *listener_context;
     kjit_watcher *give_up;
@@ -29,10 +32,8 @@ struct kjit_client {
     struct bytes hosts; /* of struct host *, by address: those from kjit_host_alloc() */
     struct host *stages;
     uint64_t mapped_bytes, pinned_limit; /* the limit is the daemon's, or 0 until asked for */
-    bool unmapping; /* the daemon may still be counting host memory that was freed */
 
     size_t references; /* the caller's, and one for each job and allocation */
-    unsigned fork_count;
     struct error error;
     struct error lost; /* why the connection ended, if it has */
     kjit_error public_error;

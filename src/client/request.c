@@ -14,10 +14,17 @@ struct output {
     bool owned;
 };
 
-#define ITEMS(type, item, list)                                                                    \
-    type *item = (type *)(list).data;                                                              \
-    item && (char *)item < (list).data + (list).size;                                              \
-    item++
+static const struct output *output_at(const kjit_result *result, size_t index) {
+    return index < result->outputs.size / sizeof(struct output)
+               ? (const struct output *)result->outputs.data + index
+               : NULL;
+}
+
+static const struct delivery *delivery_at(const kjit_result *request, size_t index) {
+    return index < request->deliveries.size / sizeof(struct delivery)
+               ? (const struct delivery *)request->deliveries.data + index
+               : NULL;
+}
 
 kjit_result *request_new(kjit_client *client, bool keep) {
     kjit_result *request = client->spare ? client->spare : xcalloc(1, sizeof *request);
@@ -40,7 +47,8 @@ kjit_result *request_new_submission(kjit_client *client, uint64_t tag) {
 void kjit_result_free(kjit_result *result) {
     if (!result)
         return;
-    for (ITEMS(struct output, output, result->outputs))
+    const struct output *output;
+    for (size_t i = 0; (output = output_at(result, i)); i++)
         if (output->owned)
             free(output->array.data);
     if (result->error)
@@ -169,7 +177,8 @@ static void deliver_staged(kjit_result *request, const struct delivery *delivery
 
 static void finish(kjit_client *client, kjit_result *request) {
     if (request->stage) {
-        for (ITEMS(struct delivery, delivery, request->deliveries))
+        const struct delivery *delivery;
+        for (size_t i = 0; (delivery = delivery_at(request, i)); i++)
             if (delivery->staged && !request->error)
                 deliver_staged(request, delivery);
         stage_release(client, &request->stage);
@@ -183,7 +192,8 @@ static void finish(kjit_client *client, kjit_result *request) {
 }
 
 static bool take_output(kjit_result *request, const char *name, const struct array *array) {
-    for (ITEMS(struct delivery, delivery, request->deliveries)) {
+    const struct delivery *delivery;
+    for (size_t i = 0; (delivery = delivery_at(request, i)); i++) {
         if (!delivery->array.data || strcmp(request->names.data + delivery->name_at, name) != 0)
             continue;
         if (array->byte_count != delivery->size)
@@ -336,7 +346,8 @@ const char *kjit_result_json(const kjit_result *result) {
 }
 
 const kjit_array *kjit_result_output(const kjit_result *result, const char *name) {
-    for (ITEMS(const struct output, output, result->outputs))
+    const struct output *output;
+    for (size_t i = 0; (output = output_at(result, i)); i++)
         if (strcmp(output->name, name) == 0)
             return &output->array;
     return NULL;
@@ -344,12 +355,10 @@ const kjit_array *kjit_result_output(const kjit_result *result, const char *name
 
 const kjit_array *kjit_result_output_at(const kjit_result *result, size_t index,
                                         const char **name) {
-    if (index >= result->outputs.size / sizeof(struct output))
-        return NULL;
-    const struct output *output = (const struct output *)result->outputs.data + index;
-    if (name)
+    const struct output *output = output_at(result, index);
+    if (output && name)
         *name = output->name;
-    return &output->array;
+    return output ? &output->array : NULL;
 }
 
 cJSON *result_into_tree(kjit_client *client, kjit_result *result) {
