@@ -181,6 +181,22 @@ def test_a_request_after_an_edit_does_not_take_the_compile_in_flight(compiler, t
     assert bias_of(compiler.call("compile", **spec))[0] == 7003
 
 
+def test_a_request_after_an_edit_does_not_take_the_check_in_flight(compiler, tmp_path):
+    """The large header, which is hashed last, keeps each check going while the other is edited."""
+    (tmp_path / "large.h").write_text(f"/*{' ' * 4_000_000}*/")
+    spec = {**with_header(tmp_path), "emit": ["ptx"]}
+    spec["source"] = '#include "large.h"\n' + spec["source"]
+    set_bias(tmp_path, 7004)
+    with compiler.connect() as early, compiler.connect() as late:
+        for value in (7003, 7004) * 15:
+            request = early.send("compile", **spec)
+            late.call("info")
+            (tmp_path / "new.h").write_text(f"#define BIAS {value}\n")
+            (tmp_path / "new.h").replace(tmp_path / "bias.h")
+            assert bias_of(late.call("compile", **spec))[0] == value
+            early.result(request)
+
+
 def test_a_fifo_where_a_header_was_hangs_nothing(compiler, tmp_path):
     set_bias(tmp_path, 1)
     compiled(compiler, with_header(tmp_path))

@@ -33,6 +33,7 @@ static struct resident_entry *find_latest(const struct resident *resident,
 
 static void retire(struct resident *resident, struct resident_entry *entry) {
     if (entry && entry->latest) {
+        /* NOLINTNEXTLINE(*.NullDereference): a table that holds an entry is not empty */
         HASH_DELETE(lookup_hh, resident->by_lookup_key, entry);
         entry->latest = false;
     }
@@ -55,7 +56,7 @@ static void move_uses(struct resident_entry *entry, struct uses *to) {
 
 static void drop(struct resident *resident, struct resident_entry *entry) {
     retire(resident, entry);
-    HASH_DELETE(hh, resident->by_key, entry);
+    HASH_DELETE(hh, resident->by_key, entry); /* NOLINT(*.NullDereference): as in retire() */
     DL_DELETE(resident->by_age, entry);
     resident->bytes -= footprint(entry->kernel);
     resident->count--;

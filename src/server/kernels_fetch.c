@@ -53,10 +53,17 @@ static void join(struct kernels *kernels, struct waiter *waiter);
 
 static void move_to(struct flight *flight, struct flight **list) {
     if (flight->list)
-        DL_DELETE(*flight->list, flight);
+        DL_DELETE(*flight->list, flight); /* NOLINT(*.NullDereference): it is in that list */
     flight->list = list;
     if (list)
         DL_APPEND(*list, flight);
+}
+
+static struct flight *take_first(struct flight **list) {
+    struct flight *flight = *list;
+    DL_DELETE(*list, flight);
+    flight->list = NULL;
+    return flight;
 }
 
 /* Passes the flight's turn, if it has one, to its owner's next. */
@@ -177,11 +184,8 @@ static void claim(struct flight *flight) {
 
 static void on_poll_timer(uv_timer_t *timer) {
     struct kernels *kernels = timer->data;
-    for (kernels->last_polled = 0; kernels->polling; kernels->last_polled++) {
-        struct flight *flight = kernels->polling;
-        move_to(flight, NULL);
-        claim(flight);
-    }
+    for (kernels->last_polled = 0; kernels->polling; kernels->last_polled++)
+        claim(take_first(&kernels->polling));
 }
 
 static void await_lease(struct flight *flight) {
@@ -299,8 +303,7 @@ static struct digest key_for(const struct kernel_fetch *fetch, const struct dige
 static void on_start_timer(uv_timer_t *timer) {
     struct kernels *kernels = timer->data;
     while (kernels->unstarted) {
-        struct flight *flight = kernels->unstarted;
-        move_to(flight, NULL);
+        struct flight *flight = take_first(&kernels->unstarted);
         if (land_if_stopping(flight))
             continue;
         flight->started = true;

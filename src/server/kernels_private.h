@@ -30,7 +30,7 @@ struct kernels {
 };
 
 void kernels_hold(struct kernels *kernels);
-void kernels_let_go(void *kernels);
+void kernels_let_go(void *context); /* takes the kernels; it is a background_step */
 
 /* As kernels_fetch(), but it compiles, counts and keeps nothing. A miss is not_found. */
 void kernels_peek(struct kernels *kernels, const struct kernel_fetch *fetch);
