@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
+
 from harness import BUILD, Daemon, wait_until
 
 SOURCE = "__global__ void put(T* x) {\n    *x = N;\n}\n"
@@ -104,7 +105,7 @@ def test_32_clients_cause_one_compile(compiler, tmp_path, headers):
     with ExitStack() as stack:
         clients = [stack.enter_context(compiler.connect()) for _ in range(32)]
         sent = [client.send("compile", **spec) for client in clients]
-        replies = [client.result(request) for client, request in zip(clients, sent)]
+        replies = [client.result(request) for client, request in zip(clients, sent, strict=True)]
     assert sorted(reply["cache"] for reply in replies) == ["memory"] * 31 + ["miss"]
     assert len({reply["kernel"] for reply in replies}) == 1
     assert compiler.call("stats")["compiles"] == before + 1
@@ -227,7 +228,7 @@ def test_damaged_entries_are_compiled_again(start):
     second = start(first.folder, warm_recent=10)
     assert {entry["key"] for entry in listed(second) if "damaged" in entry} == set(keys[:5])
     replies = [compiled(second, kernel(n)) for n in range(7)]
-    assert replies == list(zip(keys, ["miss"] * 6 + ["disk"]))
+    assert replies == list(zip(keys, ["miss"] * 6 + ["disk"], strict=True))
     assert second.call("stats")["cache"]["disk_damaged"] == 5
     second.stop()
     third = start(first.folder)

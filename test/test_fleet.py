@@ -9,6 +9,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from harness import BUILD, wait_until
 from test_cache import bias_of, compiled, kernel, set_bias, with_header
 
