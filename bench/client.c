@@ -4,7 +4,6 @@
 #include "base/base64.h"
 #include "base/json_write.h"
 
-#include <kjit.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -22,16 +21,9 @@ struct state {
     char reply[4096];
 };
 
-static void must(struct state *state, kjit_status status) {
-    const kjit_error *error = status ? kjit_last_error(state->client) : NULL;
-    if (error)
-        errx(1, "%s: %s %s\n%s", kjit_status_name(status), error->field, error->message,
-             error->log);
-}
-
 static void take_result(struct state *state) {
     kjit_result *result;
-    must(state, kjit_poll(state->client, -1, &result));
+    must_succeed(state->client, kjit_poll(state->client, -1, &result));
     kjit_result_free(result);
 }
 
@@ -41,12 +33,12 @@ static void create_counters(struct state *state) {
     uint32_t x[COUNTERS];
     start_counters(x);
     kjit_array contents = kjit_vector(KJIT_U32, x, COUNTERS);
-    must(state, kjit_buffer_create(state->client, contents, NULL, state->counters));
+    must_succeed(state->client, kjit_buffer_create(state->client, contents, NULL, state->counters));
 }
 
 static uint32_t *read_counters(struct state *state, uint32_t *x) {
     kjit_array into = kjit_vector(KJIT_U32, x, COUNTERS);
-    must(state, kjit_buffer_read(state->client, state->counters, 0, into));
+    must_succeed(state->client, kjit_buffer_read(state->client, state->counters, 0, into));
     return x;
 }
 
@@ -67,24 +59,24 @@ static void set_up_unprepared(struct state *state, const struct terms *terms) {
 
 static void set_up_launch(struct state *state, const struct terms *terms) {
     set_up_unprepared(state, terms);
-    must(state, kjit_prepare(state->job));
+    must_succeed(state->client, kjit_prepare(state->job));
 }
 
 static void set_up_repeat(struct state *state, const struct terms *terms) {
     set_up_unprepared(state, terms);
     kjit_job_option(state->job, "repeat", xasprintf("%" PRIu64, terms->count));
-    must(state, kjit_prepare(state->job));
+    must_succeed(state->client, kjit_prepare(state->job));
 }
 
 static void run_once(struct state *state, const struct terms *terms) {
     (void)terms;
-    must(state, kjit_run(state->job, NULL));
+    must_succeed(state->client, kjit_run(state->job, NULL));
 }
 
 static void run_burst(struct state *state, const struct terms *terms) {
     for (uint64_t i = 0; i < terms->count; i++)
-        must(state, kjit_post(state->job));
-    must(state, kjit_sync(state->client));
+        must_succeed(state->client, kjit_post(state->job));
+    must_succeed(state->client, kjit_sync(state->client));
 }
 
 static void check_launches(struct state *state, const struct terms *terms) {
@@ -99,7 +91,7 @@ static void set_up_frame(struct state *state, const struct terms *terms) {
         kjit_job *step = counter_job(state, NULL, xasprintf("stage%u", FIRST_STAGE + stage));
         state->changing[stage] = kjit_arg_at(kjit_job_append(state->job, step), 1);
     }
-    must(state, kjit_prepare(state->job));
+    must_succeed(state->client, kjit_prepare(state->job));
 }
 
 static void run_frame(struct state *state, const struct terms *terms) {
@@ -138,7 +130,7 @@ static void run_new(struct state *state, const struct terms *terms) {
         char *source =
             xasprintf("%s__device__ unsigned salt() { return %uu; }\n", state->source, state->salt);
         kjit_job *job = counter_job(state, source, "salted");
-        must(state, kjit_submit(job, i));
+        must_succeed(state->client, kjit_submit(job, i));
         kjit_job_free(job);
         free(source);
     }
@@ -176,7 +168,7 @@ static void set_up_affine(struct state *state, const struct terms *terms, bool p
     kjit_set_input(kjit_arg_at(job, 0), kjit_vector(KJIT_F32, state->x, terms->size));
     state->changing[0] = kjit_arg_at(job, 1);
     kjit_set_output(state->changing[0], kjit_vector(KJIT_F32, state->y[0], terms->size));
-    must(state, kjit_prepare(job));
+    must_succeed(state->client, kjit_prepare(job));
 }
 
 static void set_up_ordinary(struct state *state, const struct terms *terms) {
@@ -200,7 +192,7 @@ static void run_stream(struct state *state, const struct terms *terms) {
             continue;
         float *y = state->y[i % JOBS_IN_FLIGHT];
         kjit_set_output(state->changing[0], kjit_vector(KJIT_F32, y, terms->size));
-        must(state, kjit_submit(state->job, i));
+        must_succeed(state->client, kjit_submit(state->job, i));
     }
 }
 
@@ -285,8 +277,7 @@ static const struct workload workloads[] = {
 };
 
 int main(void) {
-    struct state state = {0};
-    must(&state, kjit_connect(NULL, &state.client));
+    struct state state = {.client = connect_client()};
     serve(workloads, COUNT_OF(workloads), &state);
     kjit_close(state.client);
     return 0;

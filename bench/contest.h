@@ -8,6 +8,7 @@
 
 #include <err.h>
 #include <inttypes.h>
+#include <kjit.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,6 +38,20 @@ static inline char *read_whole(const char *path) {
     if (!file_read(path, GIB, &contents))
         err(1, "%s", path);
     return contents.data;
+}
+
+static inline void must_succeed(kjit_client *client, kjit_status status) {
+    const kjit_error *error = status ? kjit_last_error(client) : NULL;
+    if (error)
+        errx(1, "%s: %s %s\n%s", kjit_status_name(status), error->field, error->message,
+             error->log);
+}
+
+static inline kjit_client *connect_client(void) {
+    kjit_client *client;
+    kjit_status status = kjit_connect(NULL, &client);
+    must_succeed(client, status);
+    return client;
 }
 
 static inline void start_counters(uint32_t *x) {

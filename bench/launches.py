@@ -36,8 +36,8 @@ def latency(bench: Bench) -> Iterator[Row]:
     peers = bench.peers(launchers, count=count)
     for way, workload, times in ("back to back", "burst", 1), ("by repeat", "repeat", 3):
         samples, floor = bench.kjit(workload, count=count), bench.floor(workload, count=count)
-        targets = [Faster(times, "cuda.core")]
-        yield Row(f"{count:,} launches {way}, each", samples, floor, peers, targets)
+        work = f"{count:,} launches {way}, each"
+        yield Row(work, samples, floor, peers, [Faster(times, "cuda.core")])
 
     size = 30 if ON_GPU else 3
     yield Row(
@@ -108,7 +108,7 @@ def cores(bench: Bench) -> Iterator[Row]:
         with (
             on_two_cores(),
             bench.start_daemon(env=env) as daemon,
-            bench.start_client(daemon, **env) as client,
+            bench.start_client(daemon, "client", **env) as client,
         ):
             return list(client.measure("launch", seconds=0.3))
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from report import Row, format_value
 
-HEADINGS = "work", "median", "p99", "floor", "peer", "ratio", "target", "verdict", "notes"
-RIGHT_ALIGNED = {"median", "p99", "floor", "ratio"}
+LEFT_ALIGNED = {"work", "peer", "target", "verdict", "notes"}
 SAMPLES_FOR_P99 = 20
 
 
@@ -23,30 +22,32 @@ def format_ratio(ratio: float) -> str:
     return f"{ratio:.2f}×" if ratio < 10 else f"{ratio:.0f}×"
 
 
-def cells_of(row: Row) -> list[str]:
+def cells_of(row: Row, interfaces: list[str]) -> dict[str, str]:
     peers = {name: f"{name} {format_value(cost, row.unit)}" for name, cost in row.peers.items()}
     rival = peers.pop(row.rival or "", "")
     worst = f"max {format_value(max(row.samples), row.unit)}" if row.by_tail else ""
-    return [
-        row.work,
-        format_value(row.median, row.unit),
-        format_value(row.p99, row.unit) if len(row.samples) >= SAMPLES_FOR_P99 else "",
-        format_value(row.floor, row.unit),
-        rival,
-        format_ratio(row.ratio) if row.ratio else "",
-        "; ".join(target.describe(row) for target in row.targets),
-        "; ".join(verdict_of(row.excess(target)) for target in row.targets),
-        "; ".join(filter(None, [worst, *peers.values(), row.note])),
-    ]
+    return {
+        "work": row.work,
+        "median": format_value(row.median, row.unit),
+        "p99": format_value(row.p99, row.unit) if len(row.samples) >= SAMPLES_FOR_P99 else "",
+        **{name: format_value(row.through.get(name)) for name in interfaces},
+        "floor": format_value(row.floor, row.unit),
+        "peer": rival,
+        "ratio": format_ratio(row.ratio) if row.ratio else "",
+        "target": "; ".join(target.describe(row) for target in row.targets),
+        "verdict": "; ".join(verdict_of(row.excess(target)) for target in row.targets),
+        "notes": "; ".join(filter(None, [worst, *peers.values(), row.note])),
+    }
 
 
 def table(rows: list[Row]) -> str:
-    columns = []
-    for heading, *cells in zip(HEADINGS, *map(cells_of, rows), strict=True):
-        if any(cells):
-            align = str.rjust if heading in RIGHT_ALIGNED else str.ljust
-            width = max(map(len, [heading, *cells]))
-            columns.append([align(cell, width) for cell in [heading, *cells]])
+    interfaces = list(dict.fromkeys(name for row in rows for name in row.through))
+    lines, columns = [cells_of(row, interfaces) for row in rows], []
+    for heading in lines[0] if lines else ():
+        cells = [heading, *(line[heading] for line in lines)]
+        if any(cells[1:]):
+            align = str.ljust if heading in LEFT_ALIGNED else str.rjust
+            columns.append([align(cell, max(map(len, cells))) for cell in cells])
     return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
 
 
@@ -59,6 +60,7 @@ def record(row: Row) -> dict[str, Any]:
         "median": row.median,
         "p99": row.p99 if len(row.samples) >= SAMPLES_FOR_P99 else None,
         "max": float(np.max(row.samples)),
+        "through": row.through,
         "floor": row.floor,
         "peers": row.peers,
         "rival": row.rival,

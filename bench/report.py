@@ -2,9 +2,9 @@
 
 import base64
 import importlib.util
+import json
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
@@ -13,30 +13,35 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from subprocess import PIPE, Popen
+from typing import Any, TypeAlias
 
 import numpy as np
 
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent / "test"))
 
-from harness import BUILD, DEVICE, Daemon  # noqa: E402
+import harness  # type: ignore[import-not-found]  # noqa: E402
+
+BUILD: Path = harness.BUILD
+Daemon: TypeAlias = harness.Daemon
+unpack = harness.unpack
 
 sys.path.append(str(BUILD / "python"))
 
-ON_GPU = DEVICE != "sim"
+ON_GPU: bool = harness.DEVICE != "sim"
 Samples = Sequence[float] | np.ndarray
+SCALES: dict[str, list[tuple[float, str]]] = {
+    "s": [(1, " s"), (1e-3, " ms"), (1e-6, " µs")],
+    "B": [(2**20, " MiB"), (2**10, " KiB")],
+    "core": [(0.01, "%")],
+}
 
 
 def format_value(value: float | None, unit: str = "s") -> str:
     if value is None:
         return ""
-    scales = {
-        "s": [(1, " s"), (1e-3, " ms"), (1e-6, " µs")],
-        "B": [(2**20, " MiB"), (2**10, " KiB")],
-        "core": [(0.01, "%")],
-    }[unit]
-    scale, name = next((pair for pair in scales if value >= pair[0]), scales[-1])
+    scale, name = next((pair for pair in SCALES[unit] if value >= pair[0]), SCALES[unit][-1])
     return f"{value / scale:.3g}{name}" if value < 999 * scale else f"{value / scale:.0f}{name}"
 
 
@@ -91,6 +96,7 @@ class Row:
     note: str = ""
     unit: str = "s"
     by_tail: bool = False  # the targets are for the 99th percentile
+    through: dict[str, float] = field(default_factory=dict)  # medians by kjit's other interfaces
 
     @property
     def median(self) -> float:
@@ -141,6 +147,37 @@ def kernel_source(file: str) -> str:
     return (HERE / "kernels" / file).read_text()
 
 
+ONE_BLOCK = {"grid": 1, "block": 64}
+AFFINE = {"source": kernel_source("basic.cu"), "entry": "affine", **ONE_BLOCK}
+AFFINE_JOB = {**AFFINE, "args": [list(range(64)), {"count": 64, "out": "y"}]}
+
+
+def check_affine(result: dict[str, Any]) -> None:
+    assert result["outputs"]["y"]["data"] == list(range(1, 128, 2)), result
+
+
+def resident_bytes(daemon: Daemon, field: str = "VmRSS") -> int:
+    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
+    return 1024 * int(status.partition(f"{field}:")[2].split()[0])
+
+
+def request_line(method: str, params: dict[str, Any]) -> bytes:
+    request = {"jsonrpc": "2.0", "id": 0, "method": method, "params": params}
+    return json.dumps(request).encode() + b"\n"
+
+
+def exchange(connection: Any, line: bytes) -> bytes:
+    """A request and its reply, with no JSON written or read."""
+    connection.socket.sendall(line)
+    return bytes(connection.lines.readline())
+
+
+def result_of(reply: bytes) -> Any:
+    parsed = json.loads(reply)
+    assert "result" in parsed, parsed
+    return parsed["result"]
+
+
 @dataclass
 class Timing:
     began: float
@@ -159,8 +196,8 @@ class Contestant:
 
     def __init__(self, command: Sequence[str | Path], folder: Path, env: dict[str, str]) -> None:
         self.name, self.count = Path(command[-1]).name, 1
-        self.process: Any = subprocess.Popen(
-            command, cwd=folder, env={**os.environ, **env}, stdin=-1, stdout=-1, text=True
+        self.process: Any = Popen(
+            command, cwd=folder, env={**os.environ, **env}, stdin=PIPE, stdout=PIPE, text=True
         )
 
     def __enter__(self) -> "Contestant":
@@ -173,7 +210,7 @@ class Contestant:
     def _read(self) -> str:
         if not (line := self.process.stdout.readline()):
             raise RuntimeError(f"{self.name} ended with status {self.process.wait()}")
-        return line
+        return str(line)
 
     def set_up(self, workload: str, size: int = 0, count: int = 1) -> None:
         self.count = count
@@ -209,6 +246,7 @@ class Bench:
         self.stack = ExitStack()
         self.folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory(prefix="kjit-")))
         self._shared: dict[str, Contestant] = {}
+        os.environ["CUPY_CACHE_DIR"] = str(self.folder / "cupy")
         shutil.copytree(HERE / "kernels", self.folder, dirs_exist_ok=True)
 
     def has_peer(self, module: str) -> bool:
@@ -234,9 +272,11 @@ class Bench:
     def daemon(self) -> Daemon:
         return self.stack.enter_context(self.start_daemon())
 
-    def start_client(self, daemon: Daemon | None = None, **env: str) -> Contestant:
+    def start_client(
+        self, daemon: Daemon | None = None, program: str = "client", **env: str
+    ) -> Contestant:
         socket = str((daemon or self.daemon).socket)
-        return Contestant([BUILD / "bench/client"], self.folder, {"KJIT_SOCKET": socket, **env})
+        return Contestant([BUILD / "bench" / program], self.folder, {"KJIT_SOCKET": socket, **env})
 
     @cached_property
     def _cubin_folder(self) -> Path:
@@ -250,8 +290,7 @@ class Bench:
         return Contestant([BUILD / "bench/floor"], self._cubin_folder, {})
 
     def start_peer(self) -> Contestant:
-        env = {"CUPY_CACHE_DIR": str(self.folder / "cupy")}
-        return Contestant([sys.executable, HERE / "peers.py"], self._cubin_folder, env)
+        return Contestant([sys.executable, HERE / "peers.py"], self._cubin_folder, {})
 
     def shared(self, start: Callable[[], Contestant]) -> Contestant:
         """The one contestant that `start` makes; another if that has failed."""

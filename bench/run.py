@@ -20,8 +20,11 @@ SECTIONS = {
     "disturbance": "service",
     "idle": "service",
     "recovery": "service",
+    "python": "interfaces",
+    "interfaces": "interfaces",
+    "scale": "scale",
 }
-ON_REQUEST: set[str] = set()  # long, and left out of the chart
+ON_REQUEST = {"interfaces", "scale"}  # long, and left out of the chart
 
 
 def run_section(bench: Bench, name: str) -> list[Row]:
@@ -29,7 +32,7 @@ def run_section(bench: Bench, name: str) -> list[Row]:
     start = time.monotonic()
     with bench.attempt(name):
         for row in getattr(importlib.import_module(SECTIONS[name]), name)(bench):
-            rows.append(row)  # noqa: PERF402 (those before a failure are kept)
+            rows.append(row)  # one by one, to keep those before a failure
     print(f"\n{name} ({time.monotonic() - start:.1f} s)\n{output.table(rows)}", flush=True)
     return rows
 

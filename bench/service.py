@@ -13,29 +13,28 @@ from typing import Any
 import numpy as np
 
 from report import (
+    AFFINE,
+    AFFINE_JOB,
     BUILD,
     ON_GPU,
+    ONE_BLOCK,
     Below,
     Bench,
     Contestant,
-    Daemon,
     Faster,
     NearFloor,
     Row,
+    check_affine,
+    exchange,
     format_value,
     kernel_source,
     median,
+    resident_bytes,
+    result_of,
     timed,
 )
 
-ONE_BLOCK = {"grid": 1, "block": 64}
-AFFINE = {"source": kernel_source("basic.cu"), "entry": "affine", **ONE_BLOCK}
-AFFINE_JOB = {**AFFINE, "args": [list(range(64)), {"count": 64, "out": "y"}]}
 SALTS = count(1)
-
-
-def check_affine(result: dict[str, Any]) -> None:
-    assert result["outputs"]["y"]["data"] == list(range(1, 128, 2)), result
 
 
 def new_job() -> dict[str, Any]:
@@ -43,11 +42,6 @@ def new_job() -> dict[str, Any]:
     salt = f"__device__ unsigned salt() {{ return {next(SALTS)}; }}\n"
     source = kernel_source("new_plain.cu") + salt
     return {"source": source, "entry": "salted", **ONE_BLOCK, "args": [{"count": 64}]}
-
-
-def resident_bytes(daemon: Daemon, field: str = "VmRSS") -> int:
-    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
-    return 1024 * int(status.partition(f"{field}:")[2].split()[0])
 
 
 def first_result(start: Callable[[], Contestant], workload: str) -> float:
@@ -62,6 +56,7 @@ def first_result_of_command(bench: Bench, job_file: Path) -> float:
     command = [str(BUILD / "kjit"), "run", "--socket", str(bench.daemon.socket), str(job_file)]
     began = time.monotonic()
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert process.stdout
         line = process.stdout.readline()
         elapsed = time.monotonic() - began
     check_affine(json.loads(line))
@@ -92,8 +87,9 @@ def startup(bench: Bench) -> Iterator[Row]:
     kernels, folder = [new_job() for _ in range(1000 if ON_GPU else 4)], bench.folder / "boot"
     folder.mkdir(exist_ok=True)
     boot(bench, folder, kernels)
-    samples, compiled = zip(*(boot(bench, folder, kernels) for _ in range(3)), strict=True)
-    assert not any(compiled), f"{compiled} kernels were not found on disk"
+    boots = [boot(bench, folder, kernels) for _ in range(3)]
+    assert not any(compiled for _, compiled in boots), "some kernels were not found on disk"
+    samples = [elapsed for elapsed, _ in boots]
     work = f"boot to ready, {len(kernels):,} kernels on disk"
     note = "the floor is a new process with a context"
     yield Row(work, samples, floor, targets=[NearFloor(plus=0.2)], note=note)
@@ -141,8 +137,8 @@ def disturbance(bench: Bench) -> Iterator[Row]:
         )
 
     def send_numbers() -> None:
-        other.socket.sendall(numbers)
-        assert other.read()["result"]["outputs"]["result"]["data"] == [terms * 123456789]
+        outputs = result_of(exchange(other, numbers))["outputs"]
+        assert outputs["result"]["data"] == [terms * 123456789]
 
     def load_one() -> None:
         if unloaded:
@@ -162,13 +158,14 @@ def disturbance(bench: Bench) -> Iterator[Row]:
         linger(1)
         cycles_per_second = int(10**8 / timed(partial(linger, 10**8)))
         victim.measure("launch", seconds=0.05)
-        for what, seconds, disturb in [
+        disturbances: list[tuple[str, float, Callable[[], object]]] = [
             ("does nothing", 0.3, partial(time.sleep, 0.1)),
             ("compiles", 0.5, lambda: ask_all("compile", [new_job() for _ in range(modules // 2)])),
             ("runs one block for 1 s", 0.9, partial(linger, cycles_per_second)),
             (f"sends {megabytes} MB of JSON", 0.8, send_numbers),
             (f"loads {modules} modules", 0.6, load_one),
-        ]:
+        ]
+        for what, seconds, disturb in disturbances:
             waits = waits_during(victim, seconds, disturb)
             work = f"a launch while another client {what}"
             yield Row(work, waits, targets=[Below(1e-3)], by_tail=True)
