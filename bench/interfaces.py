@@ -1,7 +1,8 @@
 """Sections on the ways in. A row's own figure is libkjit's, and the others stand beside it.
 
 Arrays start and end in the caller's ordinary memory, or in .npy files for `kjit`. A JSON time runs
-from sending a finished line to holding the reply's, so it leaves out the caller's own encoder."""
+from sending a finished line to holding the reply's, so it leaves out the caller's own encoder.
+Only Python prepares its jobs, as it does by itself."""
 
 import base64
 import json

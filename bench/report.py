@@ -30,6 +30,7 @@ unpack = harness.unpack
 sys.path.append(str(BUILD / "python"))
 
 ON_GPU: bool = harness.DEVICE != "sim"
+RECEIVE_BYTES = 120_000  # just too few for malloc to map them anew each time
 Samples = Sequence[float] | np.ndarray
 SCALES: dict[str, list[tuple[float, str]]] = {
     "s": [(1, " s"), (1e-3, " ms"), (1e-6, " µs")],
@@ -169,7 +170,11 @@ def request_line(method: str, params: dict[str, Any]) -> bytes:
 def exchange(connection: Any, line: bytes) -> bytes:
     """A request and its reply, with no JSON written or read."""
     connection.socket.sendall(line)
-    return bytes(connection.lines.readline())
+    parts: list[bytes] = []
+    while not parts or not parts[-1].endswith(b"\n"):
+        parts.append(connection.socket.recv(RECEIVE_BYTES))
+        assert parts[-1], "the daemon closed the connection"
+    return b"".join(parts)
 
 
 def result_of(reply: bytes) -> Any:
