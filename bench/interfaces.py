@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import kjit
 import numpy as np
 
+import kjit
 from cases import CALLS, Call, Case, job_cases
 from report import (
     AFFINE,

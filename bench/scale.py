@@ -9,9 +9,9 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-import kjit
 import numpy as np
 
+import kjit
 from report import (
     AFFINE,
     AFFINE_JOB,

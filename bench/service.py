@@ -34,6 +34,7 @@ from report import (
     timed,
 )
 
+LINGER = {"source": kernel_source("linger.cu"), "entry": "linger", **ONE_BLOCK}
 SALTS = count(1)
 
 
@@ -132,9 +133,12 @@ def disturbance(bench: Bench) -> Iterator[Row]:
             other.result(request)
 
     def linger(cycles: int) -> None:
-        other.call(
-            "run", source=kernel_source("linger.cu"), entry="linger", **ONE_BLOCK, args=[cycles]
-        )
+        other.call("run", **LINGER, args=[cycles])
+
+    def load_behind_linger() -> None:
+        lingering = other.send("run", **LINGER, args=[cycles_per_second // 3])
+        bench.daemon.call("run", **new_job())
+        other.result(lingering)
 
     def send_numbers() -> None:
         outputs = result_of(exchange(other, numbers))["outputs"]
@@ -164,6 +168,7 @@ def disturbance(bench: Bench) -> Iterator[Row]:
             ("runs one block for 1 s", 0.9, partial(linger, cycles_per_second)),
             (f"sends {megabytes} MB of JSON", 0.8, send_numbers),
             (f"loads {modules} modules", 0.6, load_one),
+            ("loads behind a long kernel", 0.3, load_behind_linger),
         ]
         for what, seconds, disturb in disturbances:
             waits = waits_during(victim, seconds, disturb)
