@@ -48,8 +48,8 @@ $(TOOLS)/cuda-%/include: src/packaging/requirements/cuda-%.txt | $(TOOLS)/apt-py
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2
 LANGUAGE := -std=c11 -D_GNU_SOURCE -DKJIT_CUDA_HOME=\"$(TOOLKIT)\" -Iinclude -Isrc \
 	-isystem $(TOOLKIT)/include $(WARNINGS) $(CPPFLAGS)
-CODE := -fPIC -fvisibility=hidden $(CFLAGS) $(if $(WERROR),-Werror) \
-	$(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+SANITIZERS := -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer
+CODE := -fPIC -fvisibility=hidden $(if $(WERROR),-Werror) $(if $(SANITIZE),$(SANITIZERS)) $(CFLAGS)
 CLIENT_LIBS := -lcjson -lm -pthread
 DAEMON_LIBS := -luv -lcrypto -lhiredis -lsystemd -lsupc++ -ldl $(CLIENT_LIBS)
 
@@ -111,7 +111,7 @@ $(BUILD)/bench/%: $(BUILD)/obj/bench/%.o $(BUILD)/libkjit.a $(BUILD)/obj/daemon.
 $(UNITS:$(BUILD)/%=$(BUILD)/obj/test/%.o): | $(call tools,apt-test)
 
 # All that PREBUILT=1 needs.
-programs: all $(UNITS) $(BENCHES)
+programs: all python $(UNITS) $(BENCHES)
 
 clean:
 	rm -rf $(BUILD)
@@ -120,7 +120,9 @@ clean:
 
 export PATH := $(PATH):$(abspath $(TOOLS))/bin
 export KJIT_BUILD := $(abspath $(BUILD))
-build = $(if $(PREBUILT),,+@$(MAKE) $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS)) $(1))
+export KJIT_SANITIZE := $(SANITIZE)
+parallel = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
+build = $(if $(PREBUILT),,+@$(MAKE) $(parallel) $(1))
 
 demo:
 	$(call build,all)
@@ -137,12 +139,32 @@ stress:
 	$(PYTHON) test/stress.py $(ARGS)
 
 bench:
-	$(call build,all $(BENCHES) $(call python_tools,test))
+	$(call build,all python $(BENCHES) $(call python_tools,test))
 	$(PYTHON) bench/run.py $(ARGS)
 
-include src/packaging/check.mk
+# Installing
 
-.PHONY: all programs clean demo test stress bench FORCE
+PREFIX ?= /usr/local
+LIBDIR ?= $(PREFIX)/lib
+SYSCONFDIR ?= $(if $(filter /usr,$(PREFIX)),,$(PREFIX))/etc
+PACKAGING := PREFIX LIBDIR SYSCONFDIR DESTDIR VERSION SONAME
+packaging = env $(foreach name,$(PACKAGING),$(name)='$($(name))') \
+	FETCHED_CUDA='$(if $(FETCH_CUDA),$(TOOLKIT))' src/packaging
+
+install:
+	$(call build,all)
+	@$(packaging)/install.sh install
+
+uninstall:
+	@$(packaging)/install.sh uninstall
+
+deb:
+	$(call build,all $(call tools,apt-deb))
+	@$(packaging)/deb.sh
+
+include src/packaging/check.mk src/python/rules.mk
+
+.PHONY: all programs clean demo test stress bench install uninstall deb FORCE
 .DELETE_ON_ERROR:
 .SECONDARY:
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

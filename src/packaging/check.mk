@@ -1,9 +1,12 @@
 # The checks that CI runs beside `make test`.
 
 sources = $(sort $(shell find include src kernel_templates test bench docs -type f \
-	-not -path '*/corpus/*' \( -false $(1:%=-o -name '*.%') \)))
-FORMATTED = $(call sources,c h cu cuh)
+	\( -false $(1:%=-o -name '*.%') \)))
+FORMATTED = $(filter-out src/compile/headers/std/%,$(call sources,c h cu cuh))
 TIDIED ?= $(filter src/% bench/%,$(call sources,c))
+
+# What the tests use if it is there, and CI never goes without.
+test-tools: $(call tools,apt-ci bin/promtool)
 
 format: | $(call tools,apt-lint) $(call python_tools,lint)
 	@clang-format -i $(FORMATTED)
@@ -11,7 +14,7 @@ format: | $(call tools,apt-lint) $(call python_tools,lint)
 
 lint: | $(call tools,apt-lint) $(call python_tools,lint) $(call python_tools,test)
 	@echo clang-format; clang-format --dry-run --Werror $(FORMATTED)
-	shellcheck .ci/run $(call sources,sh bash)
+	shellcheck .ci/run src/packaging/debian/* $(call sources,sh bash)
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy --cache-dir $(BUILD)/mypy $(filter src/% bench/%,$(call sources,py))
@@ -20,9 +23,39 @@ tidy: | $(BUILD_TOOLS) $(call tools,apt-lint)
 	@echo clang-tidy; echo $(TIDIED) | xargs -n 1 | xargs -P $(JOBS) -I {} \
 		clang-tidy --quiet {} -- $(LANGUAGE) -fno-caret-diagnostics
 
-variant = BUILD=$(BUILD)/$(1) TOOLS=$(TOOLS) CFLAGS='-O1 -g'
+# Each sanitizer has a build of its own. Older runtimes crash on newer kernels' random addresses.
+fixed_addresses = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+variant = +@$(fixed_addresses) $(MAKE) $(parallel) BUILD=$(BUILD)/$@ TOOLS=$(TOOLS) CFLAGS='-O1 -g'
 
 asan:
-	+@$(MAKE) $(call variant,asan) SANITIZE=address,undefined test
+	$(variant) SANITIZE=address,undefined test
 
-.PHONY: format lint tidy asan
+tsan:
+	$(variant) SANITIZE=thread $(BUILD)/$@/unit/channel
+	$(fixed_addresses) $(BUILD)/$@/unit/channel
+
+FUZZERS ?= $(basename $(notdir $(wildcard test/fuzz/targets/*.c)))
+FUZZ_FLAGS ?= -seed=1 -runs=50000
+
+# clang's pointer-overflow refuses NULL + 0, the end of an empty list; `make asan` has gcc's.
+fuzz: | $(call tools,apt-fuzz)
+	$(variant) CC=clang SANITIZE=fuzzer-no-link,address,undefined \
+		CFLAGS='-O1 -g -fno-sanitize=pointer-overflow' $(FUZZERS:%=fuzz-%)
+
+FUZZED := $(addprefix $(BUILD)/obj/,test/fuzz/fuzz.o src/cli/npy.o daemon.a) $(BASE)
+
+$(BUILD)/targets/%: $(BUILD)/obj/test/fuzz/targets/%.o $(FUZZED)
+	$(LINK) -fsanitize=fuzzer $(DAEMON_LIBS)
+
+$(BUILD)/seeds: $(BUILD)/obj/test/fuzz/seeds.o $(FUZZED)
+	$(LINK) $(DAEMON_LIBS)
+
+$(BUILD)/corpus/seeded: test/fuzz/requests.jsonl $(BUILD)/seeds
+	@mkdir -p $(@D) && env -C $(@D) ../seeds <$< && touch $@
+
+fuzz-%: $(BUILD)/targets/% $(BUILD)/corpus/seeded
+	@$< -timeout=20 -artifact_prefix=$<- $(FUZZ_FLAGS) $(BUILD)/corpus/$* 2>$<.log || \
+		{ grep -v '^#[0-9]' $<.log; exit 1; }
+	@echo "fuzz $*: $$(grep DONE $<.log)"
+
+.PHONY: test-tools format lint tidy asan tsan fuzz

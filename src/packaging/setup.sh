@@ -8,8 +8,9 @@ FIRST_CUDA_13_DRIVER=580
 # g++ builds the sim device's kernels.
 declare -A packages=(
     [build]="gcc g++ libcjson-dev libhiredis-dev libssl-dev libsystemd-dev libuv1-dev uthash-dev"
-    [python]="python3-venv"
-    [test]="dpkg-dev git libcmocka-dev pkg-config procps redis-tools"
+    [python]="python3-dev python3-venv"
+    [test]="dpkg-dev git groff-base jq libcmocka-dev pkg-config procps redis-tools socat"
+    [ci]="systemd zsh"
     [lint]="clang-format clang-tidy shellcheck"
     [fuzz]="clang libclang-rt-dev"
     [deb]="dpkg-dev"
