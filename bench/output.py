@@ -94,7 +94,7 @@ def chart(title: str, rows: list[Row]) -> str:
         '<rect width="100%" height="100%" fill="white"/>',
         text(width / 2, 20, title, "middle"),
     ]
-    for ratio in (2.0**power for power in range(low, high + 1)):
+    for ratio in (2.0**power for power in range(low, high + 1) if high < 7 or power % 2 == 0):
         colour = "black" if ratio == 1 else "#ddd"
         parts.append(f'<path d="M{x_of(ratio)} {top - 4}V{bottom}" stroke="{colour}"/>')
         parts.append(text(x_of(ratio), top - 10, f"{ratio:g}×", "middle"))

@@ -137,6 +137,6 @@ def scale(bench: Bench) -> Iterator[Row]:
             small, large = measure(bench, usual), measure(bench, 10 * usual)
             for what, cost in large.items():
                 unit = "B" if what.startswith(MEMORY) else "s"
-                note = f"{format_value(small[what], unit)} with {usual:,}"
+                note = f"{cost / small[what]:.1f} × {format_value(small[what], unit)} for {usual:,}"
                 work, target = f"{10 * usual:,} {load}: {what}", Below(10 * small[what])
                 yield Row(work, [cost], targets=[target], note=note, unit=unit)

@@ -83,7 +83,7 @@ def startup(bench: Bench) -> Iterator[Row]:
     job_file.write_text(json.dumps(AFFINE_JOB))
     _, *samples = (first_result_of_command(bench, job_file) for _ in range(101))
     targets = Faster(500), Below(3e-3)
-    yield Row("a new `kjit run` process to its result", samples, None, peers, targets)
+    yield Row("a new process (kjit run) to its result", samples, None, peers, targets)
 
     kernels, folder = [new_job() for _ in range(1000 if ON_GPU else 4)], bench.folder / "boot"
     folder.mkdir(exist_ok=True)
