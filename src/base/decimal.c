@@ -121,7 +121,7 @@ size_t decimal_print(double value, bool single, char *text) {
     value = fabs(value);
     if (sign && value == 0) /* many readers take "-0" for the integer 0 */
         return (size_t)((char *)mempcpy(text, "-0.0", 4) - text);
-    if (value < 1e15 && value == (double)(int64_t)value)
+    if (value < 0x1p53 && value == (double)(int64_t)value)
         return sign + format_u64((uint64_t)value, text + sign);
     for (int count = single ? FLT_DIG : DBL_DIG;; count++) {
         uint64_t digits;

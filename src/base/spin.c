@@ -8,6 +8,11 @@
 /* A client, the front and the executor each need a core to poll on, and the rest needs one too. */
 #define CORES_TO_POLL_FREELY 4
 
+/* A yield this long gave the core to something that keeps it, such as a compile. A sleeper gets its
+ * core back when it is woken, but one that yields waits out the other's whole slice. */
+#define CROWDED_YIELD (500 * MICROSECONDS)
+#define CROWDED_FOR (100 * MILLISECONDS)
+
 uint64_t clock_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -28,10 +33,16 @@ void spin_init(struct spin *spin) {
                               .hold_ns = 50 * MICROSECONDS};
 }
 
-bool spin_again(const struct spin *spin, uint64_t ns_since_work, bool awaiting) {
-    if (ns_since_work >= (awaiting ? spin->awaiting_ns : spin->idle_ns))
+bool spin_again(struct spin *spin, uint64_t ns_since_work, bool awaiting) {
+    if (ns_since_work < spin->hold_ns)
+        return true;
+    uint64_t before = clock_ns();
+    if (ns_since_work >= (awaiting ? spin->awaiting_ns : spin->idle_ns) ||
+        before < spin->crowded_until)
         return false;
-    if (ns_since_work >= spin->hold_ns)
-        sched_yield();
+    sched_yield();
+    uint64_t after = clock_ns();
+    if (after - before > CROWDED_YIELD)
+        spin->crowded_until = after + CROWDED_FOR;
     return true;
 }

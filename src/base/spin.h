@@ -14,10 +14,11 @@ struct spin {
     uint64_t idle_ns;     /* how long to poll after the last work */
     uint64_t awaiting_ns; /* the same, while an answer is due */
     uint64_t hold_ns;     /* how long to keep the core before offering it to others */
+    uint64_t crowded_until;
 };
 
 /* Fits the policy to the cores that this process may use. KJIT_SPIN=0 turns polling off. */
 void spin_init(struct spin *spin);
 
 /* Waits a moment and returns true, or returns false when it is time to sleep. */
-bool spin_again(const struct spin *spin, uint64_t ns_since_work, bool awaiting);
+bool spin_again(struct spin *spin, uint64_t ns_since_work, bool awaiting);

@@ -182,7 +182,7 @@ static bool try_to_begin(struct executor *executor, struct lane *lane, struct ta
         choose_pace(executor, lane, task);
     if (!task->quick)
         close_group(executor, lane);
-    struct board_lane *progress = &executor->board->lanes[lane->id];
+    struct board_start *progress = &executor->board->starts[lane->id];
     if (lane->open.sequence)
         atomic_store_explicit(&progress->joined, plan->sequence, memory_order_release);
     atomic_store_explicit(&progress->issued, plan->sequence, memory_order_release);

@@ -40,6 +40,7 @@ void lanes_cancel(struct executor *executor, const struct lane_order *order) {
 }
 
 void lanes_forget(struct executor *executor, const struct lane_order *order) {
+    lanes_finish(executor); /* the front may have seen its last mark first */
     if (executor->lanes[order->lane])
         graphs_forget(executor, executor->lanes[order->lane]);
     free(executor->lanes[order->lane]);

@@ -12,7 +12,9 @@
 /* Streams beyond the driver's hardware queues would wait for each other. Each queue makes a
  * context slower to create and to tear down, and so every fault dearer. */
 #define QUEUES_VARIABLE "CUDA_DEVICE_MAX_CONNECTIONS"
-#define DEFAULT_QUEUES "8"
+#define DEFAULT_QUEUES "16"
+#define COPY_QUEUES_VARIABLE "CUDA_DEVICE_MAX_COPY_CONNECTIONS"
+#define DEFAULT_COPY_QUEUES "2"
 
 #define ORDERS_PER_PASS 64
 #define WATCH_INTERVAL (500 * MICROSECONDS)
@@ -158,6 +160,7 @@ int executor_main(const char *device, unsigned simulated_count) {
     prctl(PR_SET_NAME, "kjitd-executor");
     prctl(PR_SET_TIMERSLACK, MICROSECONDS);
     setenv(QUEUES_VARIABLE, DEFAULT_QUEUES, false);
+    setenv(COPY_QUEUES_VARIABLE, DEFAULT_COPY_QUEUES, false);
 
     static struct executor executor;
     executor.device = strcmp(device, "sim") == 0 ? &sim_device : &cuda_device;

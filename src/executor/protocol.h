@@ -87,6 +87,9 @@ struct slab_order {
 struct board_lane {
     /* The last finished plan's sequence, above a tick that tells marks within a plan apart. */
     alignas(64) _Atomic uint64_t mark;
+};
+
+struct board_start {
     _Atomic uint64_t issued; /* the last plan of which any op went to the device */
     _Atomic uint64_t joined; /* the last plan that followed another with no mark between */
 };
@@ -94,6 +97,7 @@ struct board_lane {
 struct board {
     alignas(64) _Atomic uint64_t uploaded, downloaded;
     struct board_lane lanes[MAX_LANES];
+    struct board_start starts[MAX_LANES];
 };
 
 /* The whole of `kjitd --executor DEVICE COUNT`. */

@@ -80,24 +80,6 @@ static void move_bytes(struct server *server, struct bytes *to, struct bytes *fr
     *from = (struct bytes){0};
 }
 
-void connection_send(struct connection *connection, bool on_ring, struct bytes *message, int fd) {
-    if (connection->hung_up)
-        return;
-    connection_review(connection);
-    if (on_ring) {
-        move_bytes(connection->server, &connection->ring.outbox, message);
-        return;
-    }
-    struct outgoing *last = connection->output ? connection->output->prev : NULL;
-    if (!last || fd >= 0 || last->bytes.size + message->size > LARGE_BYTES) {
-        last = xcalloc(1, sizeof *last);
-        last->fd = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
-        DL_APPEND(connection->output, last);
-    }
-    connection->output_bytes += message->size;
-    move_bytes(connection->server, &last->bytes, message);
-}
-
 static void write_socket(struct connection *connection) {
     for (uint64_t budget = WRITE_BYTES; connection->output && budget;) {
         struct outgoing *first = connection->output;
@@ -118,6 +100,29 @@ static void write_socket(struct connection *connection) {
     }
 }
 
+void connection_send(struct connection *connection, bool on_ring, struct bytes *message, int fd) {
+    if (connection->hung_up)
+        return;
+    connection_review(connection);
+    /* A client that waits for this reply alone gets it before the request is cleared away. */
+    bool awaited = connection->session->requests == 1;
+    if (on_ring) {
+        move_bytes(connection->server, &connection->ring.outbox, message);
+        connection->bytes_moved += awaited && channel_flush(&connection->ring);
+        return;
+    }
+    struct outgoing *last = connection->output ? connection->output->prev : NULL;
+    if (!last || fd >= 0 || last->bytes.size + message->size > LARGE_BYTES) {
+        last = xcalloc(1, sizeof *last);
+        last->fd = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
+        DL_APPEND(connection->output, last);
+    }
+    connection->output_bytes += message->size;
+    move_bytes(connection->server, &last->bytes, message);
+    if (awaited)
+        write_socket(connection);
+}
+
 /* Any line wakes the client, so the bell is needed only when none is on its way. */
 static void ring_bell(struct channel *ring) {
     struct connection *connection = CONTAINER_OF(ring, struct connection, ring);
@@ -136,7 +141,7 @@ static void refuse_oversize(struct connection *connection, bool budget) {
     else
         fail(&error, KJIT_LIMIT, NULL,
              "a message may have %" PRIu64 " bytes (limits.message_bytes); write large arrays to a "
-                                           "buffer in pieces, or use libkjit",
+             "buffer in pieces, or use libkjit",
              limits->message_bytes);
     rpc_refuse(connection->session, FROM_SOCKET, connection->input.data, connection->input.size,
                &error);

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <utlist.h>
 
+#define GLANCED_FLIGHTS 8
 #define FIRST_PATIENCE_MS 5
 /* A fault nearly always shows within this, so a longer job need not keep the others out. */
 #define ALONE_AT_FIRST_MS 1000
@@ -41,6 +42,7 @@ void lane_close(struct lane *lane) {
     if (lane->gpu->alone == lane)
         end_claim(lane->gpu);
     order_about(lane, ORDER_FORGET);
+    lane->gpu->lanes[lane->id] = NULL;
     ranges_give(&lane->gpu->lane_ids, lane->id, 1);
 }
 
@@ -93,6 +95,9 @@ void lane_send(struct lane *lane, struct flight *flight, const struct run *run, 
                               .has_kernels = plan->most_blocks,
                               .needs_report =
                                   plan->timed || plan->prints || plan_has(plan, PLAN_DOWNLOAD)};
+    /* With others queued behind it, they all go together at the end of the loop's turn. */
+    if (!lane->flights)
+        channel_flush(&gpu->executor->channel);
     DL_APPEND(gpu->flights, flight);
     DL_APPEND2(lane->flights, flight, lane_prev, lane_next);
 }
@@ -114,7 +119,32 @@ void flights_done(struct gpu *gpu, const struct frame *frame) {
     outcome.printed_size = (size_t)(frame->data + frame->size - outcome.printed);
     outcome.printed_more = news->printed_bytes > outcome.printed_size;
     gpu->supervisor->graph_launches += news->graph_launches;
-    end_flight(gpu->lanes[news->lane]->flights, &outcome);
+    const struct lane *lane = gpu->lanes[news->lane];
+    if (lane && lane->flights && lane->flights->sequence == news->sequence)
+        end_flight(lane->flights, &outcome);
+}
+
+static uint64_t finished_in(const struct lane *lane, const struct board *board) {
+    return atomic_load(&board->lanes[lane->id].mark) >> MARK_TICK_BITS;
+}
+
+static bool land_if_marked(struct flight *flight, const struct board *board) {
+    bool landed = !flight->needs_report && flight == flight->lane->flights &&
+                  flight->sequence <= finished_in(flight->lane, board);
+    if (landed)
+        end_flight(flight, &(struct outcome){FLIGHT_LANDED, .started = true});
+    return landed;
+}
+
+bool flights_glance(struct gpu *gpu) {
+    bool any = false;
+    struct flight *flight = gpu->opened && !gpu->dying ? gpu->flights : NULL;
+    for (int looked = 0; flight && looked < GLANCED_FLIGHTS; looked++) {
+        struct flight *next = flight->next;
+        any |= land_if_marked(flight, gpu->executor->board);
+        flight = next;
+    }
+    return any;
 }
 
 void flights_failed(struct gpu *gpu, const struct failed_news *news) {
@@ -132,8 +162,8 @@ enum progress { FINISHED, MAYBE_RUNNING, NOT_STARTED };
  * that share its mark. */
 static enum progress progress_of(const struct flight *flight, const struct board *board) {
     const struct lane *lane = flight->lane;
-    const struct board_lane *progress = &board->lanes[lane->id];
-    uint64_t finished = atomic_load(&progress->mark) >> MARK_TICK_BITS;
+    const struct board_start *progress = &board->starts[lane->id];
+    uint64_t finished = finished_in(lane, board);
     if (flight->sequence <= finished)
         return FINISHED;
     bool next_up = flight == lane->flights || flight->lane_prev->sequence <= finished;
@@ -194,12 +224,9 @@ void flights_settle(struct gpu *gpu, struct executor_process *process) {
     struct flight *flight, *next;
     size_t count = 0, index = 0;
     DL_FOREACH_SAFE (gpu->flights, flight, next) {
-        enum progress progress = progress_of(flight, process->board);
-        inquest.suspects += progress == MAYBE_RUNNING && flight->has_kernels;
-        if (progress == FINISHED && !flight->needs_report && flight == flight->lane->flights)
-            end_flight(flight, &(struct outcome){FLIGHT_LANDED, .started = true});
-        else
-            count++;
+        inquest.suspects +=
+            flight->has_kernels && progress_of(flight, process->board) == MAYBE_RUNNING;
+        count += !land_if_marked(flight, process->board);
     }
     /* Each is judged by its neighbours in the lane, so all are judged before any is ended. */
     struct outcome *outcomes = xcalloc(count, sizeof *outcomes);

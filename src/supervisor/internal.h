@@ -31,6 +31,8 @@ void supervisor_process_exited(struct executor_process *process, int64_t status,
 
 /* flights.c */
 void flights_done(struct gpu *gpu, const struct frame *news);
+/* Lands the oldest flights on their marks alone, a hop sooner than their news. */
+bool flights_glance(struct gpu *gpu);
 void flights_failed(struct gpu *gpu, const struct failed_news *news);
 /* Ends every flight of an executor that has exited. */
 void flights_settle(struct gpu *gpu, struct executor_process *process);

@@ -133,6 +133,10 @@ static bool poll_process(struct executor_process *process) {
 
 bool supervisor_poll(struct supervisor *supervisor) {
     bool heard = false;
+    for (unsigned i = 0; i < supervisor->gpu_count; i++)
+        heard |= flights_glance(&supervisor->gpus[i]);
+    if (heard)
+        supervisor->on_change(supervisor);
     for (struct executor_process *process = supervisor->processes; process && !supervisor->stopping;
          process = process->next)
         heard |= poll_process(process);
