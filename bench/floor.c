@@ -15,11 +15,13 @@
     X(cuMemcpyHtoD) X(cuMemcpyDtoH) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuStreamCreate)    \
     X(cuStreamSynchronize) X(cuStreamWriteValue32) X(cuLaunchKernel) X(cuGraphCreate)              \
     X(cuGraphAddKernelNode) X(cuGraphInstantiateWithFlags) X(cuGraphLaunch)                        \
-    X(cuGraphExecKernelNodeSetParams)
+    X(cuGraphExecKernelNodeSetParams) X(cuEventCreate) X(cuEventRecord) X(cuStreamWaitEvent)
 /* clang-format on */
 
 #define POINTER(name) __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses) */
 static struct { FUNCTIONS(POINTER) } driver;
+
+enum { UPLOADS, DOWNLOADS }; /* streams */
 
 struct state {
     CUmodule basic;
@@ -29,6 +31,7 @@ struct state {
     uint32_t issued[STREAMS];
     CUdeviceptr counters[STREAMS], inputs[JOBS_IN_FLIGHT], outputs[JOBS_IN_FLIGHT];
     float *x, *y[JOBS_IN_FLIGHT];
+    CUevent uploaded[JOBS_IN_FLIGHT], computed[JOBS_IN_FLIGHT];
     CUgraphExec graph;
     CUgraphNode nodes[MOST_STAGES];
     CUfunction stages[MOST_STAGES];
@@ -197,6 +200,8 @@ static void set_up_arrays(struct state *state, const struct terms *terms) {
         state->y[i] = allocate_pinned(size);
         MUST(cuMemAlloc(&state->inputs[i], size));
         MUST(cuMemAlloc(&state->outputs[i], size));
+        MUST(cuEventCreate(&state->uploaded[i], CU_EVENT_DISABLE_TIMING));
+        MUST(cuEventCreate(&state->computed[i], CU_EVENT_DISABLE_TIMING));
     }
 }
 
@@ -214,13 +219,38 @@ static void run_round_trip(struct state *state, const struct terms *terms) {
     finish(state);
 }
 
+static void follow(struct state *state, size_t stream, CUevent event) {
+    MUST(cuStreamWaitEvent(state->streams[stream], event, 0));
+}
+
+/* A stream for each direction, so that copies never compete with others that go the same way. */
 static void run_stream(struct state *state, const struct terms *terms) {
     size_t size = terms->size * sizeof(float);
     for (uint64_t job = 0; job < terms->count; job++) {
         size_t i = job % JOBS_IN_FLIGHT;
-        MUST(cuMemcpyHtoDAsync(state->inputs[i], state->x, size, state->streams[i]));
-        launch_affine(state, terms, i, (void *[]){&state->inputs[i], &state->outputs[i]});
-        MUST(cuMemcpyDtoHAsync(state->y[i], state->outputs[i], size, state->streams[i]));
+        follow(state, UPLOADS, state->computed[i]);
+        MUST(cuMemcpyHtoDAsync(state->inputs[i], state->x, size, state->streams[UPLOADS]));
+        MUST(cuEventRecord(state->uploaded[i], state->streams[UPLOADS]));
+        follow(state, DOWNLOADS, state->uploaded[i]);
+        launch_affine(state, terms, DOWNLOADS, (void *[]){&state->inputs[i], &state->outputs[i]});
+        MUST(cuEventRecord(state->computed[i], state->streams[DOWNLOADS]));
+        MUST(cuMemcpyDtoHAsync(state->y[i], state->outputs[i], size, state->streams[DOWNLOADS]));
+    }
+    MUST(cuCtxSynchronize());
+}
+
+static void set_up_copies(struct state *state, const struct terms *terms) {
+    set_up_arrays(state, terms);
+    run_stream(state, terms);
+}
+
+/* What the bus allows: the same copies, with no kernel and nothing to wait for. */
+static void run_copies(struct state *state, const struct terms *terms) {
+    size_t size = terms->size * sizeof(float);
+    for (uint64_t job = 0; job < terms->count; job++) {
+        size_t i = job % JOBS_IN_FLIGHT;
+        MUST(cuMemcpyHtoDAsync(state->inputs[i], state->x, size, state->streams[UPLOADS]));
+        MUST(cuMemcpyDtoHAsync(state->y[i], state->outputs[i], size, state->streams[DOWNLOADS]));
     }
     MUST(cuCtxSynchronize());
 }
@@ -239,6 +269,7 @@ static const struct workload workloads[] = {
     {"frame", set_up_frame, run_frame, check_frames},
     {"round_trip", set_up_arrays, run_round_trip, check_affine},
     {"stream_pinned", set_up_arrays, run_stream, check_affine},
+    {"copies", set_up_copies, run_copies, check_affine},
 };
 
 int main(void) {

@@ -16,6 +16,7 @@ import numpy as np
 
 import kjit
 from cases import CALLS, Call, Case, job_cases
+from launches import ROUND_TRIPPERS
 from report import (
     AFFINE,
     AFFINE_JOB,
@@ -45,7 +46,7 @@ def python(bench: Bench) -> Iterator[Row]:
         run()
         assert np.array_equal(y, 2 * x + 1)
         samples = sample(run, 0.3)
-    peers = bench.peers({"CuPy": "ordinary"}, size=64)
+    peers = bench.peers(ROUND_TRIPPERS, size=64)
     yield Row("256 B of NumPy in and out, from Python", samples, None, peers, [Faster(1.5)])
 
 

@@ -9,6 +9,7 @@ from report import ON_GPU, Bench, Contestant, Faster, NearFloor, Row, format_val
 
 SMALL_ELEMENTS = 64
 CLIENTS = 8
+ROUND_TRIPPERS = {"CuPy": "ordinary", "CuPy with new arrays": "allocating"}
 
 
 def latency(bench: Bench) -> Iterator[Row]:
@@ -24,10 +25,7 @@ def latency(bench: Bench) -> Iterator[Row]:
     yield Row("one launch and wait, unprepared", bench.kjit("unprepared"), floor, peers)
 
     size = SMALL_ELEMENTS
-    floor, peers = (
-        bench.floor("round_trip", size=size),
-        bench.peers({"CuPy": "ordinary"}, size=size),
-    )
+    floor, peers = bench.floor("round_trip", size=size), bench.peers(ROUND_TRIPPERS, size=size)
     yield Row("256 B in and out", bench.kjit("round_trip", size=size), floor, peers, [Faster(3)])
     samples = bench.kjit("json", size=size)
     yield Row("256 B in and out, as a JSON line", samples, floor, peers, [Faster(1)])
@@ -35,7 +33,8 @@ def latency(bench: Bench) -> Iterator[Row]:
     count = 10_000 if ON_GPU else 100
     peers = bench.peers(launchers, count=count)
     for way, workload, times in ("back to back", "burst", 1), ("by repeat", "repeat", 3):
-        samples, floor = bench.kjit(workload, count=count), bench.floor(workload, count=count)
+        samples = bench.kjit(workload, count=count, seconds=0.8 / times)
+        floor = bench.floor(workload, count=count)
         work = f"{count:,} launches {way}, each"
         yield Row(work, samples, floor, peers, [Faster(times, "cuda.core")])
 
@@ -56,7 +55,9 @@ def bulk(bench: Bench) -> Iterator[Row]:
     work, floor = f"{mebibytes} MiB in and out", bench.floor("stream_pinned", **terms)
     peers = bench.peers({"CuPy": "pinned", "CuPy on 3 streams": "overlapped"}, **terms)
     samples = bench.kjit("stream_pinned", **terms)
-    yield Row(f"{work}, pinned memory", samples, floor, peers, [Faster(1.6, "CuPy")])
+    copies = bench.floor("copies", **terms | {"count": 4, "seconds": 0.1})
+    note = f"the copies alone {format_value(copies)}" if copies else ""
+    yield Row(f"{work}, pinned memory", samples, floor, peers, [Faster(1.6, "CuPy")], note)
     # Its jobs cannot overlap, so a short stream costs CuPy the same for each.
     peers = bench.peers({"CuPy": "ordinary"}, **terms | {"count": 2})
     samples = bench.kjit("stream_ordinary", **terms)

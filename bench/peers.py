@@ -150,6 +150,20 @@ def affine(pinned: bool, stream_count: int, size: int, count: int) -> Workload:
     return run_overlapped if stream_count > 1 else run_in_turn, check
 
 
+def allocating(size: int, count: int) -> Workload:
+    """The round trip as it is usually written, with new arrays each time."""
+    kernel = module_of("basic.cu").get_function("affine")
+    x = y = np.random.default_rng().random(size, np.float32)
+
+    def run() -> None:
+        nonlocal y
+        target = cupy.empty(size, np.float32)
+        kernel((1,), (size,), (cupy.asarray(x), target))
+        y = target.get()
+
+    return run, lambda runs: np.testing.assert_array_equal(y, 2 * x + 1)
+
+
 WORKLOADS: dict[str, Callable[[int, int], Workload]] = {
     "launch": cupy_launch,
     "core_launch": core_launch,
@@ -158,6 +172,7 @@ WORKLOADS: dict[str, Callable[[int, int], Workload]] = {
     "new_cub": partial(new_kernels, "new_cub.cu", ()),
     "new_cub_pch": partial(new_kernels, "new_cub.cu", ("--pch",)),
     "ordinary": partial(affine, False, 1),
+    "allocating": allocating,
     "pinned": partial(affine, True, 1),
     "overlapped": partial(affine, True, JOBS_IN_FLIGHT),
 }

@@ -21,7 +21,7 @@ import numpy as np
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent / "test"))
 
-import harness  # type: ignore[import-not-found]  # noqa: E402
+import harness  # noqa: E402
 
 BUILD: Path = harness.BUILD
 Daemon: TypeAlias = harness.Daemon
