@@ -276,16 +276,11 @@ static bool build_for_device(struct build *build, struct error *error) {
 
 static bool build_for_host(struct build *build, struct error *error) {
     const struct includes *includes = &build->includes;
-    struct named_text *headers =
-        ARENA_NEW(build->arena, struct named_text, build->spec->header_count + 1);
-    for (size_t i = 0; i < build->spec->header_count; i++)
-        headers[i] =
-            (struct named_text){includes->header_names.items[i], includes->header_texts.items[i]};
     struct bytes text = {0};
     prelude_put_defines(&text, build->spec, true);
     put_hoisted(&text, build);
     prelude_put_body(&text, build->spec, includes->source);
-    struct sim_unit unit = {text.data, headers, build->spec->header_count,
+    struct sim_unit unit = {text.data, includes->inline_headers, includes->inline_count,
                             build->toolkit->info.include_dir};
     bool built = sim_build(&unit, build->kernel, build->arena, error);
     bytes_free(&text);

@@ -34,8 +34,8 @@ struct scan {
     struct error *error;
     struct header *headers;
     unsigned depth;
-    bool serves_files; /* NVRTC gets the files from memory, and never searches include_dirs */
-    bool configured;   /* a macro that the toolkit reads may have been set by now */
+    bool respells;   /* NVRTC gets every header from memory, and never searches include_dirs */
+    bool configured; /* a macro that the toolkit reads may have been set by now */
     bool failed;
 };
 
@@ -194,11 +194,18 @@ static struct header *resolve(struct scan *scan, const struct header *from, cons
     struct header *file =
         header && header->kind == HEADER_INLINE ? NULL : search_disk(scan, from, name, quoted);
     if (file && header)
-        header->hidden = !scan->serves_files;
+        header->hidden = !scan->respells;
     return file ? file : header;
 }
 
-/* NVRTC matches headers in memory by spelling alone, so each #include gets the full name. */
+/* NVRTC matches headers in memory by spelling alone, even from inside the toolkit's own. So each
+ * #include gets a name that only its header has: an absolute path, or "./" and an inline name. */
+static const char *served_name(struct scan *scan, const struct header *header) {
+    return header->kind == HEADER_INLINE && scan->respells
+               ? arena_printf(scan->arena, "./%s", header->name)
+               : header->name;
+}
+
 static void respell(struct reading *reading, struct token written, const char *name) {
     bytes_append(&reading->rewritten, reading->copied, (size_t)(written.start - reading->copied));
     bytes_put(&reading->rewritten, name);
@@ -225,13 +232,11 @@ static void read_header_name(struct scan *scan, struct reading *reading, bool co
             note_toolkit_header(scan, name, conditional);
         return;
     }
-    if (toolkit_has(scan, name)) {
-        includes->shadows_toolkit = true;
-        includes->incomplete |= header->kind == HEADER_FILE;
-    }
+    if (header->kind == HEADER_FILE && toolkit_has(scan, name))
+        includes->shadows_toolkit = includes->incomplete = true;
     includes->incomplete |= strpbrk(header->name, "\">\\") != NULL;
-    if (header->kind == HEADER_INLINE || scan->serves_files)
-        respell(reading, written, header->name);
+    if (header->kind == HEADER_INLINE || scan->respells)
+        respell(reading, written, served_name(scan, header));
     scan_text(scan, header, conditional);
 }
 
@@ -330,7 +335,21 @@ static void note_path_read(struct scan *scan, const char *path) {
 }
 
 static int compare_headers(const struct header *a, const struct header *b) {
-    return a->kind != b->kind ? (int)a->kind - (int)b->kind : strcmp(a->name, b->name);
+    return strcmp(a->name, b->name);
+}
+
+static void serve(struct scan *scan, const struct header *header) {
+    struct includes *includes = scan->includes;
+    const char *text = header->text;
+    if (header->kind == HEADER_INLINE) {
+        text = arena_printf(scan->arena, "#line 1 \"%s\"\n%s", header->name, text);
+        includes->inline_headers[includes->inline_count++] =
+            (struct named_text){header->name, text};
+    }
+    if (header->kind == HEADER_FILE ? scan->respells && header->scanned : !header->hidden) {
+        strings_add(&includes->header_names, scan->arena, served_name(scan, header));
+        strings_add(&includes->header_texts, scan->arena, text);
+    }
 }
 
 static void collect(struct scan *scan) {
@@ -338,20 +357,18 @@ static void collect(struct scan *scan) {
     struct hasher state;
     hasher_start(&state);
     HASH_SORT(scan->headers, compare_headers);
+    includes->inline_headers = ARENA_NEW(scan->arena, struct named_text, HASH_COUNT(scan->headers));
     includes->dependencies = ARENA_NEW(scan->arena, struct dependency, HASH_COUNT(scan->headers));
     for (struct header *header = scan->headers; header; header = header->hh.next) {
-        if (header->kind == HEADER_FILE) {
-            includes->dependencies[includes->dependency_count++] =
-                (struct dependency){header->name, !header->text, header->contents};
-            hasher_add_string(&state, header->name);
-            hasher_add(&state, &header->contents, sizeof header->contents);
-            hasher_add(&state, &header->status.st_ctim,
-                       header->text ? sizeof header->status.st_ctim : 0);
-        }
-        if (header->kind == HEADER_FILE ? scan->serves_files && header->scanned : !header->hidden) {
-            strings_add(&includes->header_names, scan->arena, header->name);
-            strings_add(&includes->header_texts, scan->arena, header->text);
-        }
+        serve(scan, header);
+        if (header->kind != HEADER_FILE)
+            continue;
+        includes->dependencies[includes->dependency_count++] =
+            (struct dependency){header->name, !header->text, header->contents};
+        hasher_add_string(&state, header->name);
+        hasher_add(&state, &header->contents, sizeof header->contents);
+        if (header->text)
+            hasher_add(&state, &header->status.st_ctim, sizeof header->status.st_ctim);
     }
     includes->state = hasher_finish(&state);
 }
@@ -384,9 +401,9 @@ bool includes_scan(const struct toolkit *toolkit, const struct spec *spec,
                         .arena = arena,
                         .includes = includes,
                         .error = error,
-                        .serves_files = true};
+                        .respells = true};
     if (!scan_all(scan, &(struct strings){0}))
         return false;
-    scan.serves_files = false;
+    scan.respells = false;
     return !includes->incomplete || scan_all(scan, also_read);
 }

@@ -5,9 +5,10 @@
 #include "compile/toolkit.h"
 
 struct includes {
-    const char *source; /* with its headers' names spelt out */
-    /* What NVRTC gets in memory: the spec's headers, then the standard shims and the files. */
-    struct strings header_names, header_texts;
+    const char *source;                        /* with its headers' names spelt out */
+    struct strings header_names, header_texts; /* all that NVRTC gets in memory */
+    struct named_text *inline_headers;         /* the spec's, to go with `source` */
+    size_t inline_count;
     struct strings texts; /* the source and all of the user's headers that it reaches */
 
     /* Toolkit headers in order of use; `leading` can move to the top with no change of meaning. */

@@ -13,10 +13,10 @@ template <class __type> struct __kjit_plain<__type, true> {
 };
 
 template <class __type> struct __kjit_bare : __kjit_plain<__type> {
-    static const bool immutable = false;
+    enum : bool { immutable = false };
 };
 template <class __type> struct __kjit_bare<const __type> : __kjit_plain<__type> {
-    static const bool immutable = true;
+    enum : bool { immutable = true };
 };
 template <class __type> struct __kjit_bare<volatile __type> : __kjit_bare<__type> {};
 template <class __type> struct __kjit_bare<const volatile __type> : __kjit_bare<const __type> {};
@@ -27,9 +27,9 @@ template <class __type, unsigned long __count>
 struct __kjit_element<__type[__count]> : __kjit_element<__type> {};
 
 // An incomplete type, void too, can lie anywhere.
-template <class __type, class = void> struct __kjit_alignment { static const unsigned value = 1; };
+template <class __type, class = void> struct __kjit_alignment { enum { value = 1 }; };
 template <class __type> struct __kjit_alignment<__type, decltype(void(sizeof(__type)))> {
-    static const unsigned value = alignof(__type);
+    enum { value = alignof(__type) };
 };
 
 template <class __whole, bool __indirect, class __target>
