@@ -27,7 +27,9 @@ template <class __type, unsigned long __count>
 struct __kjit_element<__type[__count]> : __kjit_element<__type> {};
 
 // An incomplete type, void too, can lie anywhere.
-template <class __type, class = void> struct __kjit_alignment { enum { value = 1 }; };
+template <class __type, class = void> struct __kjit_alignment {
+    enum { value = 1 };
+};
 template <class __type> struct __kjit_alignment<__type, decltype(void(sizeof(__type)))> {
     enum { value = alignof(__type) };
 };
