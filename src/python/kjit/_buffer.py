@@ -12,18 +12,7 @@ from numpy.typing import ArrayLike
 
 from . import _native
 from ._mapping import Mapping, device_of
-from ._types import (
-    VIEW,
-    WIRE_NAMES,
-    Array,
-    Shape,
-    ShapeLike,
-    dtype_of,
-    packed,
-    shape_of,
-    type_code,
-    unpack_into,
-)
+from ._types import WIRE_NAMES, Array, Shape, ShapeLike, dtype_of, packed, shape_of, type_code
 
 if TYPE_CHECKING:
     from ._client import Client
@@ -49,7 +38,7 @@ class Buffer:
         self._allocation, self._code = allocation, code
         self.handle, self.type = allocation.handle, WIRE_NAMES[code]
         self.shape, self.size, self.offset = shape, math.prod(shape), offset
-        self._argument = VIEW, code, shape, self.handle, offset
+        self._argument = code, shape, self.handle, offset
 
     def __repr__(self) -> str:
         return f"<kjit.Buffer {self.handle!r} of {self.type} {self.shape}>"
@@ -68,7 +57,9 @@ class Buffer:
     def read(self, into: Array | None = None) -> Array:
         """Copies the elements to a new array, or `into` one of the same shape and type."""
         into = np.empty(self.shape, self.dtype) if into is None else into
-        unpack_into(into, self._copy(packed(into), reads=True))
+        copy = self._copy(packed(into), reads=True)
+        if not np.may_share_memory(into, copy):
+            np.copyto(into, copy)
         return into
 
     def write(self, contents: ArrayLike) -> None:

@@ -4,14 +4,13 @@ import sys
 import warnings
 from collections.abc import Iterator
 from functools import lru_cache, partial
-from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from . import _native
-from ._types import Array, dtype_of, unpack_into
-from ._values import encode, plain, var
+from ._types import Array, dtype_of
+from ._values import convert, plain, var
 
 if TYPE_CHECKING:
     from ._client import Client
@@ -20,7 +19,7 @@ LAUNCH_KEYS = frozenset({"grid", "threads", "block", "shared_bytes"})
 MOST_PREPARED = 16
 
 Launch = tuple[tuple[str, Any], ...]
-Reply = tuple[str, dict[str, Array]]
+Reply = tuple[str, list["_native.Output"]]
 
 
 def _with_positions(description: dict[str, Any], count: int) -> dict[str, Any]:
@@ -52,7 +51,7 @@ class Job:
         self._arrays: dict[str, Any] = {}
         self._description = plain(keys, self._arrays)
         self._native = lru_cache(MOST_PREPARED)(partial(_new_native, client, self._description))
-        self._written: dict[tuple[int, tuple[str, ...]], list[bool]] = {}
+        self._written: dict[tuple[int, tuple[str, ...]], bytes] = {}
         self._seen_reply = ""
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
@@ -60,14 +59,14 @@ class Job:
         reply, outputs = self._send("run", args, named)
         if reply != self._seen_reply:
             self._report(reply)
-        if len(outputs) != 1:
-            return {name: _unbox(array) for name, array in outputs.items()} if outputs else None
-        return _unbox(outputs.popitem()[1])
+        if len(outputs) == 1:
+            return _unbox(_array_of(outputs[0]))
+        return {each[0]: _unbox(_array_of(each)) for each in outputs} if outputs else None
 
     def run(self, /, *args: Any, **named: Any) -> dict[str, Any]:
         """Runs the job, and returns the daemon's whole result, with arrays for `outputs`."""
         reply, outputs = self._send("run", args, named)
-        return {"outputs": outputs, **json.loads(reply)}
+        return {"outputs": {each[0]: _array_of(each) for each in outputs}, **json.loads(reply)}
 
     def post(self, /, *args: Any, **named: Any) -> None:
         """Starts the job. A failure is raised by the next call that waits, such as Client.sync."""
@@ -111,39 +110,27 @@ class Job:
         count, names = form = len(args), tuple(named)
         job = self._native(count, names, launch)
         values = (*args, *named.values()) if named else args
-        written = self._written.get(form) if method in ("run", "post") else [False] * len(values)
+        written = self._written.get(form) if method in ("run", "post") else bytes(len(values))
         if written is None:
             found = set(self._find_written(job, count, values))
-            written = [name in found for name in (*map(str, range(count)), *names)]
+            written = bytes(name in found for name in (*map(str, range(count)), *names))
             self._written[form] = written
-        returning: list[tuple[Array, Array]] = []
-        encoded = list(map(encode, values, written, repeat(returning)))
-        # A copy can be unpacked only once the job is done.
-        if method == "post" and any(array is not copy for array, copy in returning):
-            method = "run"
-        reply, made = _native.job_send(job, method, encoded)
-        for array, copy in returning:
-            if array is not copy and method == "run":
-                unpack_into(array, copy)
-        outputs = {}
-        for name, code, shape, memory in made:
-            outputs[name] = np.ndarray(shape, dtype_of(code), memory)
-        return reply, outputs
+        reply = _native.job_send(job, method, values, written)
+        return _send_converted(job, method, values, written) if reply is NotImplemented else reply
 
     def _find_written(
         self, job: "_native.Job", count: int, values: tuple[Any, ...]
     ) -> Iterator[str | None]:
         """The vars that are a template's outputs, or a kernel's pointers that are not const."""
         top = _with_positions(self._description, count)
-        encoded = [encode(value, False, []) for value in values]
-        launches = json.loads(_native.job_send(job, "inspect", encoded)[0])["launches"]
-        params = {launch["step"]: launch["params"] for launch in launches}
+        params: dict[int, list[str]] = {}
         templates: dict[str, list[str]] = {}
         for index, step in enumerate(top.get("steps", [top])):
             args = step.get("args", {})
             if isinstance(args, list):
-                types = (param["type"] for param in params.get(index, []))
-                places = [arg for arg, spelt in zip(args, types, strict=False) if _may_write(spelt)]
+                params = params or _params_by_step(job, values)
+                pairs = zip(args, params.get(index, []), strict=False)
+                places = [arg for arg, spelling in pairs if _may_write(spelling)]
             else:
                 templates = templates or self._client._template_outputs()
                 outputs = templates.get(step.get("template", top.get("template")), [])
@@ -160,8 +147,33 @@ class Job:
             self._seen_reply = reply
 
 
+def _send_converted(
+    job: "_native.Job", method: "_native.Method", values: tuple[Any, ...], written: bytes
+) -> Reply:
+    returning: list[tuple[Array, Array]] = []
+    values = tuple([convert(each, written[i] != 0, returning) for i, each in enumerate(values)])
+    copies = [pair for pair in returning if not np.may_share_memory(*pair)]
+    if copies and method == "post":
+        method = "run"
+    reply = _native.job_send(job, method, values, written)
+    for array, copy in copies if method == "run" else ():
+        np.copyto(array, copy)
+    return reply
+
+
+def _params_by_step(job: "_native.Job", values: tuple[Any, ...]) -> dict[int, list[str]]:
+    reply, _ = _send_converted(job, "inspect", values, bytes(len(values)))
+    launches = json.loads(reply)["launches"]
+    return {each["step"]: [param["type"] for param in each["params"]] for each in launches}
+
+
 def _may_write(spelling: str) -> bool:
     return spelling.endswith("*") and not spelling.startswith("const ")
+
+
+def _array_of(output: "_native.Output") -> Array:
+    _, code, shape, memory = output
+    return np.ndarray(shape, dtype_of(code), memory)
 
 
 def _unbox(array: Array) -> Any:

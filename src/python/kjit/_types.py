@@ -15,10 +15,6 @@ Array = NDArray[Any]
 Shape = tuple[int, ...]
 ShapeLike = SupportsIndex | Sequence[SupportsIndex]
 
-# The first item of a value that the extension takes as a tuple.
-INPUT, OUTPUT, INOUT, VIEW, JSON = range(1, 6)
-
-UNTYPED = 0
 WIRE_NAMES = {code: wire for code, wire, _ in TYPES}
 _NUMPY_NAMES = {code: name for code, _, name in TYPES}
 _CODES = {name: code for code, *names in TYPES for name in names}
@@ -34,12 +30,6 @@ def type_code(kind: DTypeLike) -> int:
             "pass its bytes with view(numpy.uint8)"
         )
     return _CODES[name]
-
-
-@cache
-def native_code(dtype: np.dtype[Any]) -> int:
-    """0 if the bytes must be swapped first."""
-    return type_code(dtype) * dtype.isnative
 
 
 @cache
@@ -60,9 +50,3 @@ def packed(array: Array) -> Array:
     if isinstance(array, np.ma.MaskedArray):
         raise TypeError("a kernel would ignore this array's mask; pass its filled() values")
     return np.asarray(array, array.dtype.newbyteorder("="), order="C")
-
-
-def unpack_into(array: Array, elements: Array) -> None:
-    """Undoes packed()."""
-    if not np.may_share_memory(array, elements):
-        np.copyto(array, elements)

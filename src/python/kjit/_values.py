@@ -8,19 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from . import _native
 from ._buffer import Buffer
-from ._types import (
-    INOUT,
-    INPUT,
-    JSON,
-    OUTPUT,
-    UNTYPED,
-    WIRE_NAMES,
-    Array,
-    native_code,
-    packed,
-    type_code,
-)
+from ._types import WIRE_NAMES, Array, packed, type_code
+
+_seen_types: dict[np.dtype[Any], int] = {}
+
+
+class _Described:
+    def __init__(self, argument: str | bytes) -> None:
+        self._argument = argument
 
 
 class out:
@@ -61,42 +58,43 @@ def plain(value: Any, arrays: dict[str, Any] | None = None) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def encode(value: Any, written: bool, returning: list[tuple[Array, Array]]) -> Any:
-    """Enters each array that the job will write in `returning`, beside the copy that travels."""
+def convert(value: Any, written: bool, returning: list[tuple[Array, Array]]) -> Any:
+    """A form that the extension takes. Enters a written array, and its copy, in `returning`."""
     if isinstance(value, np.ndarray):
-        direction = INOUT if written else INPUT
-    elif isinstance(value, int | float | str):
+        return _convert_array(value, written, returning)
+    if isinstance(value, out) and isinstance(value.array, np.ndarray):
+        return out(_convert_array(value.array, True, returning))
+    if isinstance(value, bytes | np.void):
+        return _Described(value if isinstance(value, bytes) else value.tobytes())
+    if value is None or isinstance(value, list | tuple | range | Mapping):
+        return _Described(json.dumps(plain(value)))
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, int | float | str | Buffer):
         return value
-    elif isinstance(value, Buffer):
-        return value._argument
-    elif isinstance(value, out):
-        value, direction = value.array, OUTPUT
-    elif isinstance(value, bytes | np.void):
-        return INPUT, UNTYPED, value if isinstance(value, bytes) else value.tobytes()
-    elif isinstance(value, np.generic):
-        return value.item()
-    elif value is None or isinstance(value, list | tuple | range | Mapping):
-        return JSON, json.dumps(plain(value))
-    else:
-        raise TypeError(
-            f"a {type(value).__name__} cannot be a job's value; pass a number, a NumPy array or "
-            "a kjit.Buffer"
+    raise TypeError(
+        f"a {type(value).__name__} cannot be a job's value; pass a number, a kjit.Buffer, or a "
+        "NumPy array, alone or in kjit.out()"
+    )
+
+
+def _convert_array(array: Array, written: bool, returning: list[tuple[Array, Array]]) -> Array:
+    copy = packed(array)
+    if copy.dtype not in _seen_types:
+        _seen_types[copy.dtype] = type_code(copy.dtype)
+    if not written:
+        return copy
+    if not array.flags.writeable:
+        raise ValueError(
+            "a read-only array is given where the job may write; pass a copy, or declare the "
+            "kernel's pointer const"
         )
-    array, flags, code = value, value.flags, native_code(value.dtype)
-    if not (code and flags.c_contiguous and type(value) is np.ndarray):
-        array = packed(value)
-        code = native_code(array.dtype)
-    if direction != INPUT:
-        if not flags.writeable:
-            raise ValueError(
-                "a read-only array is given where the job may write; pass a copy, or declare the "
-                "kernel's pointer const"
-            )
-        for earlier, _ in returning:
-            if np.shares_memory(earlier, value):
-                raise ValueError(
-                    "two arrays that the job may write overlap, so one copy would undo the other; "
-                    "declare the pointer that is only read const"
-                )
-        returning.append((value, array))
-    return direction, code, array
+    if any(np.shares_memory(array, earlier) for earlier, _ in returning):
+        raise ValueError(
+            "two arrays that the job may write overlap, so one copy would undo the other; "
+            "declare the pointer that is only read const"
+        )
+    returning.append((array, copy))
+    return copy
+
+
+_native.recognize(np.ndarray, out, _seen_types)

@@ -4,9 +4,6 @@
 #define JOB "kjit.job"
 #define RESULT "kjit.result"
 
-/* The first item of a value that is a tuple; _types.py has the same. */
-enum form { FORM_INPUT = 1, FORM_OUTPUT, FORM_INOUT, FORM_VIEW, FORM_JSON };
-
 struct job {
     struct client *client;
     kjit_job *kjit;
@@ -43,57 +40,6 @@ static PyObject *job_new(PyObject *Py_UNUSED(module), PyObject *args) {
         return NULL;
     }
     return job ? client_adopt(capsule, JOB, job, free_job) : PyErr_NoMemory();
-}
-
-static void set_integer(kjit_value *value, PyObject *number) {
-    int overflow;
-    long long narrow = PyLong_AsLongLongAndOverflow(number, &overflow);
-    if (!overflow) {
-        kjit_set_int(value, narrow);
-        return;
-    }
-    kjit_set_uint(value, PyLong_AsUnsignedLongLong(number));
-    if (PyErr_Occurred()) { /* only a floating-point parameter will take it */
-        PyErr_Clear();
-        kjit_set_float(value, PyLong_AsDouble(number));
-    }
-}
-
-static void set_tuple(kjit_value *value, PyObject *tuple, Py_buffer *view) {
-    static void (*const setters[])(kjit_value *, kjit_array) = {[FORM_INPUT] = kjit_set_input,
-                                                                [FORM_OUTPUT] = kjit_set_output,
-                                                                [FORM_INOUT] = kjit_set_inout};
-    long form = PyLong_AsLong(PyTuple_GetItem(tuple, 0));
-    PyObject *object;
-    const char *text;
-    unsigned long long offset;
-    kjit_array array = {0};
-    if (form == FORM_VIEW) {
-        if (PyArg_ParseTuple(tuple, "liO&sK", &form, &array.type, shape_convert, &array, &text,
-                             &offset))
-            kjit_set_view(value, text, offset, array);
-    } else if (form < FORM_INPUT || form > FORM_INOUT) {
-        if (PyArg_ParseTuple(tuple, "ls", &form, &text))
-            kjit_set_json(value, text);
-    } else if (PyArg_ParseTuple(tuple, "liO", &form, &array.type, &object) &&
-               array_borrow(object, array.type, form != FORM_INPUT, view, &array)) {
-        setters[form](value, array);
-    }
-}
-
-static bool set_value(kjit_value *value, PyObject *object, Py_buffer *view) {
-    const char *text;
-    if (PyTuple_CheckExact(object))
-        set_tuple(value, object, view);
-    else if (PyBool_Check(object))
-        kjit_set_bool(value, object == Py_True);
-    else if (PyLong_Check(object))
-        set_integer(value, object);
-    else if (PyFloat_Check(object))
-        kjit_set_float(value, PyFloat_AsDouble(object));
-    else if (PyArg_Parse(object, "s", &text))
-        kjit_set_text(value, text);
-    return !PyErr_Occurred();
 }
 
 static kjit_status send_job(kjit_job *job, const char *method, kjit_result **result) {
@@ -135,34 +81,38 @@ static PyObject *reply_of(kjit_result *result) {
     return reply;
 }
 
+/* NotImplemented, with nothing sent, if the package must first convert some of the values. */
 static PyObject *job_send(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *capsule, *values;
-    const char *method;
+    const char *method, *written;
+    Py_ssize_t count;
     struct job *job;
-    if (!PyArg_ParseTuple(args, "OsO!", &capsule, &method, &PyList_Type, &values) ||
+    if (!PyArg_ParseTuple(args, "OsO!y#", &capsule, &method, &PyTuple_Type, &values, &written,
+                          &count) ||
         !(job = PyCapsule_GetPointer(capsule, JOB)))
         return NULL;
-    Py_buffer *views = PyMem_Calloc((size_t)job->count, sizeof *views);
+    if (count != job->count || count != PyTuple_Size(values))
+        return PyErr_Format(PyExc_TypeError, "the job takes %zd values", job->count);
+    Py_buffer *views = PyMem_Calloc((size_t)count, sizeof *views);
     if (!views)
         return PyErr_NoMemory();
     kjit_result *result = NULL;
-    if (client_lock(job->client)) {
-        PyObject *value;
-        for (Py_ssize_t i = 0; i < job->count; i++)
-            if (!(value = PyList_GetItem(values, i)) ||
-                !set_value(job->values[i], value, views + i))
-                break;
-        bool ready = !PyErr_Occurred();
+    bool ready = client_lock(job->client);
+    if (ready) {
+        ready = values_set(job->values, values, written, views);
         client_begin(job->client);
-        client_end(job->client, ready ? send_job(job->kjit, method, &result) : KJIT_INVALID);
+        client_end(job->client, ready ? send_job(job->kjit, method, &result) : KJIT_OK);
     }
-    for (Py_ssize_t i = 0; i < job->count; i++)
+    for (Py_ssize_t i = 0; i < count; i++)
         PyBuffer_Release(&views[i]);
     PyMem_Free(views);
-    if (!PyErr_Occurred())
-        return result ? reply_of(result) : Py_BuildValue("s[]", "{}");
-    kjit_result_free(result);
-    return NULL;
+    if (PyErr_Occurred()) {
+        kjit_result_free(result);
+        return NULL;
+    }
+    return !ready   ? Py_NewRef(Py_NotImplemented)
+           : result ? reply_of(result)
+                    : Py_BuildValue("s[]", "");
 }
 
 PyMethodDef job_methods[] = {

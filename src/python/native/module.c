@@ -15,6 +15,7 @@ PyMODINIT_FUNC PyInit__native(void) {
         PyModule_AddFunctions(module, client_methods) < 0 ||
         PyModule_AddFunctions(module, memory_methods) < 0 ||
         PyModule_AddFunctions(module, job_methods) < 0 ||
+        PyModule_AddFunctions(module, values_methods) < 0 ||
         PyModule_AddFunctions(module, dlpack_methods) < 0)
         Py_CLEAR(module);
     Py_XDECREF(types);

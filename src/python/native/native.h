@@ -45,7 +45,12 @@ bool array_borrow(PyObject *object, kjit_type type, bool writable, Py_buffer *vi
 PyObject *memory_new(PyObject *owner, void *data, size_t size);
 bool memory_init(void);
 
+/* Sets a value from each item of a tuple; the caller releases `views`. False with no exception if
+ * an item needs converting, or two written arrays overlap. */
+bool values_set(kjit_value **values, PyObject *objects, const char *written, Py_buffer *views);
+
 /* Frees the result. */
 PyObject *result_into_json(kjit_result *result);
 
-extern PyMethodDef client_methods[], memory_methods[], job_methods[], dlpack_methods[];
+extern PyMethodDef client_methods[], memory_methods[], job_methods[], values_methods[],
+    dlpack_methods[];
