@@ -1,7 +1,7 @@
 # docs/install.md and docs/development.md describe the targets and the variables.
 BUILD ?= build
 TOOLS ?= $(BUILD)/tools
-CFLAGS ?= -O2 -g
+CFLAGS ?= -O2 -g -flto=auto
 JOBS ?= $(shell nproc)
 TESTS ?= test
 VERSION := $(shell sed -n 's/.*define KJIT_VERSION "\(.*\)"/\1/p' include/kjit.h)
@@ -94,8 +94,10 @@ $(BUILD)/libkjit.so: src/packaging/libkjit.map $(CLIENT)
 	@ln -sf $(@F) $(@D)/$(SONAME)
 
 # One object with its internals made local, so that they cannot clash with a program's own names.
+# Unless told, gcc would leave it in the form for link-time optimisation, which objcopy cannot edit.
+MACHINE_CODE = $(if $(findstring clang,$(shell $(CC) --version)),,-flinker-output=nolto-rel)
 $(BUILD)/libkjit.a: $(CLIENT)
-	$(call say,ar) $(LD) -r $^ -o $(BUILD)/obj/libkjit.o && \
+	$(call say,ar) $(CC) $(CFLAGS) -r -nostdlib $(MACHINE_CODE) $^ -o $(BUILD)/obj/libkjit.o && \
 		objcopy --localize-hidden $(BUILD)/obj/libkjit.o && \
 		rm -f $@ && $(AR) qcs $@ $(BUILD)/obj/libkjit.o
 

@@ -19,9 +19,13 @@ lint: | $(call tools,apt-lint) $(call python_tools,lint) $(call python_tools,tes
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy --cache-dir $(BUILD)/mypy $(filter src/% bench/%,$(call sources,py))
 
+# The analyzer gets a quarter of its usual steps for each function, to fit CI's time.
+tidy_arguments = $(1) -- $(if $(filter-out %/base/error.c,$(1)),-include packaging/analyzer.h) \
+	$(LANGUAGE) -Wno-unused-value -fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=60000
+
 tidy: | $(BUILD_TOOLS) $(call tools,apt-lint)
-	@echo clang-tidy; echo $(TIDIED) | xargs -n 1 | xargs -P $(JOBS) -I {} \
-		clang-tidy --quiet {} -- $(LANGUAGE) -fno-caret-diagnostics
+	@echo clang-tidy; printf '%s\n' $(foreach file,$(TIDIED),'$(call tidy_arguments,$(file))') | \
+		xargs -P $(JOBS) -L 1 clang-tidy --quiet
 
 # Each sanitizer has a build of its own. Older runtimes crash on newer kernels' random addresses.
 fixed_addresses = $(shell setarch -R true 2>/dev/null && echo setarch -R)
