@@ -133,3 +133,26 @@ def test_a_long_kernel_does_not_hold_up_another_client(daemon, client):
             assert loader.result(loading)["cache"] == "memory"
     client.result(waiting)
     client.call("buffer.free", **flag)
+
+
+def test_long_kernels_with_results_to_copy_hold_up_nobodys_copies(daemon, client):
+    source = """__global__ void await(const volatile int* flag, int* y) {
+        while (!*flag) __nanosleep(1000);
+        *y = 1;
+    }"""
+    flag = new_buffer(client, [0], name="copies")
+    waiter = dict(source=source, entry="await", grid=1, block=1)
+    assert client.call("warm", kernels=[waiter])["failed"] == []
+    kernels.load(client, "scale")
+    others = [daemon.connect() for _ in range(12)]
+    sent = [each.send("run", **waiter, args=[flag, {"count": 5000, "out": "y"}]) for each in others]
+    for each in others:
+        each.call("info")
+    for count in (5000, 400_000):
+        x = {"count": count, "out": "x"}
+        assert not client.outputs(**job("scale", x, 2, 1), encoding="base64")["x"].any()
+    client.call("buffer.write", **flag, data=[1])
+    for each, request in zip(others, sent, strict=True):
+        assert data_of(each.result(request), "y")[0] == 1
+        each.close()
+    client.call("buffer.free", **flag)

@@ -26,6 +26,9 @@ struct compile_pool *compile_pool_start(uv_loop_t *loop, const struct compile_li
                                         const char *scratch_dir, void (*on_compiler)(void *context),
                                         void *context);
 
+/* Says that jobs are running, which then get a few cores to themselves for a moment. */
+void compile_pool_make_room(struct compile_pool *pool);
+
 /* NULL until the first worker has answered. */
 const struct compiler_info *compile_pool_compiler(const struct compile_pool *pool);
 

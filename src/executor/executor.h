@@ -40,7 +40,7 @@ struct task {
     struct task *prev, *next;
     uint64_t ticket;                     /* its place in turnstiles, once it could start */
     uint64_t upload_mark, download_mark; /* 0 until those copies are submitted */
-    bool begun, holds_modules, brisk, quick;
+    bool begun, in_step, holds_modules, brisk, quick;
     uint32_t iteration, step, cursor;
     struct device_graph *graph; /* of `unroll` iterations */
     uint32_t unroll, graph_launches;
@@ -73,6 +73,7 @@ struct lane {
 
     struct group open, groups[MAX_MARKS];
     uint32_t marks_issued, marks_passed, ops_outstanding;
+    uint32_t kernels_end_at;             /* the count of marks that follows its last launch */
     uint64_t running_since, clock_start; /* of the oldest group */
     uint64_t iteration_ns;
     uint32_t quick_streak;

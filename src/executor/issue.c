@@ -69,52 +69,6 @@ static void close_group(struct executor *executor, struct lane *lane) {
          &error);
 }
 
-/* Submits the op at the task's cursor, and moves past it. */
-static bool submit_next(struct executor *executor, struct lane *lane, struct task *task) {
-    const struct plan_op *op = plan_op_at(task_plan(task), task->cursor);
-    task->cursor += op->size;
-    lane->open.ops++;
-    return submit_op(executor, lane->stream, op, &lane->failure);
-}
-
-static bool submit_section(struct executor *executor, struct lane *lane, struct task *task,
-                           enum plan_section section) {
-    const struct plan *plan = task_plan(task);
-    for (task->cursor = plan_section_start(plan, section);
-         task->cursor < plan->section_end[section];)
-        if (!submit_next(executor, lane, task))
-            return false;
-    return true;
-}
-
-static bool stamp(struct executor *executor, struct lane *lane, struct task *task, bool after) {
-    if (!task->stamps || task->iteration + 1 != task_plan(task)->repeat)
-        return true;
-    struct device_stamp **slot = &task->stamps[2 * task->step + after];
-    *slot = executor->device->stamp(lane->stream, &lane->failure);
-    return *slot;
-}
-
-static bool submit_step(struct executor *executor, struct lane *lane, struct task *task) {
-    const struct plan *plan = task_plan(task);
-    if (!stamp(executor, lane, task, false))
-        return false;
-    for (bool ended = false; !ended;) {
-        ended = plan_op_at(plan, task->cursor)->ends_step;
-        if (!submit_next(executor, lane, task))
-            return false;
-    }
-    if (!stamp(executor, lane, task, true))
-        return false;
-    if (++task->step == plan->step_count) {
-        task->step = 0;
-        task->cursor = plan_section_start(plan, PLAN_BODY);
-        task->iteration++;
-        lane->open.iterations++;
-    }
-    return true;
-}
-
 /* Decides, from the routine's last time, how the next iterations go to the device. */
 static void choose_pace(struct executor *executor, struct lane *lane, struct task *task) {
     const struct plan *plan = task_plan(task);
@@ -130,19 +84,6 @@ static void choose_pace(struct executor *executor, struct lane *lane, struct tas
                   lane->quick_streak >= QUICK_STREAK;
     if (task->unroll * plan->body_ops >= GRAPH_FEWEST_OPS && plan->body_ops <= GRAPH_MOST_OPS)
         task->graph = graph_for(executor, lane, task);
-}
-
-static bool submit_body_part(struct executor *executor, struct lane *lane, struct task *task) {
-    const struct plan *plan = task_plan(task);
-    if (task->iteration && !task->step && !task->graph)
-        choose_pace(executor, lane, task);
-    if (!task->graph || task->iteration + task->unroll + plan->timed > plan->repeat)
-        return submit_step(executor, lane, task);
-    task->graph_launches++;
-    task->iteration += task->unroll;
-    lane->open.iterations += task->unroll;
-    lane->open.ops += task->unroll * plan->body_ops;
-    return executor->device->graph_submit(lane->stream, task->graph, &lane->failure);
 }
 
 static bool uploaded(struct executor *executor, struct task *task) {
@@ -166,7 +107,7 @@ static bool take_stream(struct executor *executor, struct lane *lane, struct tas
 static bool try_to_begin(struct executor *executor, struct lane *lane, struct task *task) {
     const struct plan *plan = task_plan(task);
     /* Collecting what a job printed waits for its stream, so nothing may follow it there. */
-    if (!uploaded(executor, task) || executor->printer == lane)
+    if (executor->printer == lane)
         return false;
     if (!task->ticket)
         task->ticket = ++executor->last_ticket;
@@ -186,30 +127,104 @@ static bool try_to_begin(struct executor *executor, struct lane *lane, struct ta
     if (lane->open.sequence)
         atomic_store_explicit(&progress->joined, plan->sequence, memory_order_release);
     atomic_store_explicit(&progress->issued, plan->sequence, memory_order_release);
+    task->begun = true;
     return true;
 }
 
-/* Submits one step or one graph, with the prologue or epilogue that goes with it. */
-static bool submit_part(struct executor *executor, struct lane *lane, struct task *task) {
+static bool is_in_body(const struct task *task) {
     const struct plan *plan = task_plan(task);
+    return task->cursor >= plan->section_end[PLAN_PROLOGUE] &&
+           task->cursor < plan->section_end[PLAN_BODY];
+}
+
+static bool graph_is_next(const struct task *task) {
+    const struct plan *plan = task_plan(task);
+    return task->graph && task->cursor == plan->section_end[PLAN_PROLOGUE] &&
+           task->iteration + task->unroll + plan->timed <= plan->repeat;
+}
+
+/* Streams share the driver's few copy queues, where a copy that waits for a kernel holds up other
+ * lanes' copies. So it waits here instead, unless that would fall inside a step's timing. */
+static bool copy_must_wait(const struct lane *lane, const struct task *task) {
+    const struct plan *plan = task_plan(task);
+    uint32_t marks_to_go = lane->kernels_end_at - lane->marks_passed;
+    bool after_kernel =
+        marks_to_go &&
+        marks_to_go <= lane->marks_issued + (lane->open.sequence != 0) - lane->marks_passed;
+    if (!after_kernel || task->cursor == plan->section_end[PLAN_EPILOGUE] || graph_is_next(task) ||
+        (plan->timed && task->in_step))
+        return false;
+    enum plan_op_kind kind = plan_op_at(plan, task->cursor)->kind;
+    return kind != PLAN_LAUNCH && kind != PLAN_ZERO;
+}
+
+static void end_iterations(struct executor *executor, struct lane *lane, struct task *task,
+                           uint32_t count) {
+    const struct plan *plan = task_plan(task);
+    task->step = 0;
+    task->iteration += count;
+    lane->open.iterations += count;
+    task->cursor = plan->section_end[task->iteration < plan->repeat ? PLAN_PROLOGUE : PLAN_BODY];
+    if (task->iteration < plan->repeat && !task->graph)
+        choose_pace(executor, lane, task);
+}
+
+static bool submit_graph(struct executor *executor, struct lane *lane, struct task *task) {
+    lane->open.ops += task->unroll * task_plan(task)->body_ops;
+    lane->kernels_end_at = lane->marks_issued + 1;
+    task->graph_launches++;
+    end_iterations(executor, lane, task, task->unroll);
+    return executor->device->graph_submit(lane->stream, task->graph, &lane->failure);
+}
+
+static bool stamp(struct executor *executor, struct lane *lane, struct task *task, bool after) {
+    if (!task->stamps || task->iteration + 1 != task_plan(task)->repeat)
+        return true;
+    struct device_stamp **slot = &task->stamps[2 * task->step + after];
+    *slot = executor->device->stamp(lane->stream, &lane->failure);
+    return *slot;
+}
+
+static bool submit_at_cursor(struct executor *executor, struct lane *lane, struct task *task) {
+    const struct plan *plan = task_plan(task);
+    const struct plan_op *op = plan_op_at(plan, task->cursor);
+    bool begins_step = !task->in_step && is_in_body(task);
+    task->in_step = is_in_body(task) && !op->ends_step;
+    task->cursor += op->size;
+    lane->open.ops++;
+    if (op->kind == PLAN_LAUNCH)
+        lane->kernels_end_at = lane->marks_issued + 1;
+    if ((begins_step && !stamp(executor, lane, task, false)) ||
+        !submit_op(executor, lane->stream, op, &lane->failure) ||
+        (op->ends_step && !stamp(executor, lane, task, true)))
+        return false;
+    if (op->ends_step && ++task->step == plan->step_count)
+        end_iterations(executor, lane, task, 1);
+    return true;
+}
+
+/* Submits one op or one graph, and the mark after it if one is due. */
+static void submit_next(struct executor *executor, struct lane *lane, struct task *task) {
+    const struct plan *plan = task_plan(task);
+    uint32_t end = plan->section_end[PLAN_EPILOGUE];
     if (!lane->open.sequence)
         lane->open = (struct group){.first_sequence = plan->sequence, .step = task->step};
-    lane->open.blocks = max_u64(lane->open.blocks, plan->most_blocks);
     lane->open.sequence = plan->sequence;
     lane->open.routine = plan->routine;
+    lane->open.blocks = max_u64(lane->open.blocks, plan->most_blocks);
     lane->open.timeout_ms = (uint32_t)max_u64(lane->open.timeout_ms, plan->timeout_ms);
-    bool first = !task->begun;
-    task->begun = true;
-    if ((first && !submit_section(executor, lane, task, PLAN_PROLOGUE)) ||
-        (plan->step_count && !submit_body_part(executor, lane, task)))
-        return false;
-    if (plan->step_count && task->iteration < plan->repeat)
-        return true;
-    if (!submit_section(executor, lane, task, PLAN_EPILOGUE))
-        return false;
-    lane->issued_through = plan->sequence;
-    lane->issuing = task->next;
-    return true;
+    bool was_in_body = is_in_body(task);
+    if (task->cursor < end && !(graph_is_next(task) ? submit_graph(executor, lane, task)
+                                                    : submit_at_cursor(executor, lane, task))) {
+        executor_exit_if_lost(executor, &lane->failure);
+        return;
+    }
+    if (task->cursor == end) {
+        lane->issued_through = plan->sequence;
+        lane->issuing = task->next;
+    }
+    if (task->cursor == end ? !task->quick : was_in_body && !task->in_step && !task->brisk)
+        close_group(executor, lane);
 }
 
 static bool may_issue(const struct executor *executor, const struct lane *lane) {
@@ -220,21 +235,20 @@ static bool may_issue(const struct executor *executor, const struct lane *lane) 
 }
 
 static bool take_turn(struct executor *executor, struct lane *lane) {
-    uint32_t ops_before = lane->ops_outstanding, parts = 0;
-    for (; may_issue(executor, lane) &&
-           lane->ops_outstanding + lane->open.ops - ops_before < TURN_OPS && parts < TURN_OPS;
-         parts++) {
+    uint32_t ops_before = lane->ops_outstanding, submitted = 0;
+    for (; may_issue(executor, lane) && submitted < TURN_OPS &&
+           lane->ops_outstanding + lane->open.ops - ops_before < TURN_OPS;
+         submitted++) {
         struct task *task = lane->issuing;
-        if (task->begun ? !take_stream(executor, lane, task) : !try_to_begin(executor, lane, task))
+        if ((!task->begun && !uploaded(executor, task)) || copy_must_wait(lane, task) ||
+            (task->begun ? !take_stream(executor, lane, task)
+                         : !try_to_begin(executor, lane, task)))
             break;
-        if (!submit_part(executor, lane, task))
-            executor_exit_if_lost(executor, &lane->failure);
+        submit_next(executor, lane, task);
         task->ticket = ++executor->last_ticket; /* so a long job takes turns for its stream */
-        if (lane->issuing == task ? !task->brisk : !task->quick)
-            close_group(executor, lane);
     }
     close_group(executor, lane);
-    return parts;
+    return submitted;
 }
 
 bool lanes_issue(struct executor *executor) {

@@ -24,7 +24,7 @@ void lanes_accept(struct executor *executor, const struct frame *frame) {
     if (plan->lane_epoch != lane->epoch)
         return;
     struct task *task = xrealloc(NULL, sizeof *task + frame->size);
-    *task = (struct task){0};
+    *task = (struct task){.cursor = plan->section_end[PLAN_UPLOAD]};
     memcpy(task->plan_bytes, plan, frame->size);
     if (!lane->tasks)
         DL_APPEND(executor->active, lane);

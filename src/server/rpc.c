@@ -117,7 +117,7 @@ static struct request *parse_json(const struct message *message,
     return request;
 }
 
-static bool read_binary(struct request *request, struct wire_reader reader,
+static bool read_binary(struct request *request, struct wire_reader reader, struct job_memo *memo,
                         const struct job_setting *setting) {
     struct wire_head head;
     if (!wire_get_head(&reader, &head, &request->error))
@@ -136,8 +136,7 @@ static bool read_binary(struct request *request, struct wire_reader reader,
         request->prepared = head.text;
         return true;
     }
-    cJSON *tree = json_parse(head.text, head.text_size, JSON_PACK_NUMBERS, &request->error);
-    request->job = tree ? job_parse(tree, setting, &request->error) : NULL;
+    request->job = job_from_text(memo, head.text, head.text_size, setting, &request->error);
     return request->job;
 }
 
@@ -151,7 +150,7 @@ static struct request *parse_binary(struct message *message, const struct job_se
                            : arena_copy(&request->run.arena, message->text, message->size);
     request->storage = message->storage;
     message->storage = (struct bytes){0};
-    read_binary(request, (struct wire_reader){text, text + message->size}, setting);
+    read_binary(request, (struct wire_reader){text, text + message->size}, message->memo, setting);
     return request;
 }
 
@@ -205,6 +204,7 @@ void rpc_receive(struct session *session, struct message *message) {
     struct job_setting setting = {server->config->templates, server->config->include_dirs, false};
     uint64_t budget = server->config->limits.message_memory_bytes;
     if (message->size < LARGE_BYTES) {
+        message->memo = &session->memo;
         accept_all(session, rpc_parse(message, &setting));
     } else if (server->message_memory + parsed_size(message) > budget) {
         struct error error = {0};

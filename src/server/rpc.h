@@ -8,7 +8,8 @@ struct message {
     enum transport transport;
     const char *text; /* followed by a NUL or a newline */
     size_t size;
-    struct bytes storage; /* holds the text of a large message, and is taken over */
+    struct bytes storage;  /* holds the text of a large message, and is taken over */
+    struct job_memo *memo; /* for a small one, or NULL */
 };
 
 void rpc_receive(struct session *session, struct message *message);

@@ -1,6 +1,7 @@
 /* One client's state and its requests, whichever transport brought them. */
 #pragma once
 
+#include "job/memo.h"
 #include "job/run.h"
 #include "server/buffers.h"
 #include "server/server.h"
@@ -120,6 +121,7 @@ struct session {
     struct holding *holdings;
     uint64_t host_map_count;
     struct prepared *prepared;
+    struct job_memo memo;
 
     uint64_t jobs, faults;
     unsigned strikes;
