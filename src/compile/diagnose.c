@@ -34,9 +34,8 @@ static struct token next_error(const char **cursor) {
 }
 
 const char *diagnose_clean_log(const char *log, struct arena *arena) {
-    static const char *const noise[] = {"ptxas info ", "ptxas         .",
-                                        "\"" UNIT_NAME "\": ", "Remark: The warnings can be",
-                                        "Compilation terminated"};
+    static const char *const noise[] = {"ptxas info ", "ptxas         .", ("\"" UNIT_NAME "\": "),
+                                        "Remark: The warnings can be", "Compilation terminated"};
     struct bytes kept = {0};
     bool in_probe = false;
     while (*log && kept.size < LOG_MAX_BYTES) {

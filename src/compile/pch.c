@@ -73,7 +73,7 @@ static bool evict_one(DIR *folder) {
         total += (uint64_t)status.st_size;
         if (!*oldest || status.st_atime < oldest_time) {
             oldest_time = status.st_atime;
-            strcpy(oldest, entry->d_name);
+            snprintf(oldest, sizeof oldest, "%s", entry->d_name);
         }
     }
     return total > FOLDER_MAX_BYTES && unlinkat(dirfd(folder), oldest, 0) == 0;

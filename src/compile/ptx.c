@@ -55,7 +55,7 @@ static struct item *find_item(struct item *items, struct token name) {
 
 /* A definition replaces the prototype that came before it. */
 static struct item *read_items(const char *ptx, struct arena *arena) {
-    struct item *items = NULL, item = {.bytes = 1}, *replaced;
+    struct item *items = NULL, item = {.bytes = 1};
     int depth = 0;
     bool in_pragma = false;
     for (struct token token; (token = token_next(&ptx)).size;) {
@@ -65,11 +65,14 @@ static struct item *read_items(const char *ptx, struct arena *arena) {
             continue;
         if (mark == '}' || (mark == ';' && !in_pragma)) {
             item.end = ptx;
-            if (item.name.size) {
-                struct item *copy = arena_copy(arena, &item, sizeof item);
-                if ((replaced = find_item(items, item.name)))
-                    HASH_DEL(items, replaced);
-                HASH_ADD_KEYPTR(hh, items, item.name.start, item.name.size, copy);
+            struct item *known = item.name.size ? find_item(items, item.name) : NULL;
+            if (known) {
+                known->name = item.name;
+                known->end = item.end;
+                known->bytes = item.bytes;
+            } else if (item.name.size) {
+                known = arena_copy(arena, &item, sizeof item);
+                HASH_ADD_KEYPTR(hh, items, item.name.start, item.name.size, known);
             }
             item = (struct item){.bytes = 1};
         } else {

@@ -32,6 +32,10 @@ bool strings_have(const struct strings *list, const char *text) {
     return false;
 }
 
+static bool copy_path(char *to, size_t size, const char *from) {
+    return (size_t)snprintf(to, size, "%s", from) < size;
+}
+
 /* A NULL root leaves the search to the loader. */
 static void *open_library_in(const char *root) {
     static const char *const folders[] = {"lib64", "lib"};
@@ -72,9 +76,8 @@ static bool open_library(struct toolkit *toolkit, struct error *error) {
 
     Dl_info place;
     if (!dladdr(toolkit->Version, &place) || !realpath(place.dli_fname, path) ||
-        strlen(path) >= sizeof toolkit->info.library)
+        !copy_path(toolkit->info.library, sizeof toolkit->info.library, path))
         return fail(error, KJIT_COMPILE_FAILED, NULL, "NVRTC's path is unknown or too long");
-    strcpy(toolkit->info.library, path);
     return true;
 }
 
@@ -106,18 +109,18 @@ static bool find_headers(struct toolkit *toolkit, struct error *error) {
     };
     struct compiler_info *info = &toolkit->info;
     for (size_t i = 0; i < COUNT_OF(places); i++) {
-        for (size_t j = 0; j < 2; j++) {
-            char *path = path_beside(info->library, places[i][j]), real[PATH_MAX];
-            bool found = realpath(path, real) && strlen(real) < sizeof info->include_dir;
-            strcpy(toolkit->include_dirs[j], found ? real : toolkit->include_dirs[0]);
-            free(path);
-        }
-        char sample[PATH_MAX];
-        snprintf(sample, sizeof sample, "%s/cuda_fp16.h", toolkit->include_dirs[0]);
-        if (access(sample, R_OK) == 0) {
-            strcpy(info->include_dir, toolkit->include_dirs[0]);
+        char *cuda = path_beside(info->library, places[i][0]);
+        char *cccl = path_beside(info->library, places[i][1]);
+        char *sample = xasprintf("%s/cuda_fp16.h", cuda);
+        bool found =
+            access(sample, R_OK) == 0 && realpath(cuda, toolkit->include_dirs[0]) &&
+            realpath(access(cccl, X_OK) == 0 ? cccl : cuda, toolkit->include_dirs[1]) &&
+            copy_path(info->include_dir, sizeof info->include_dir, toolkit->include_dirs[0]);
+        free(sample);
+        free(cccl);
+        free(cuda);
+        if (found)
             return true;
-        }
     }
     return fail(error, KJIT_COMPILE_FAILED, NULL,
                 "the CUDA headers (cuda_fp16.h) are not beside %s; install the whole toolkit, or "
@@ -127,10 +130,10 @@ static bool find_headers(struct toolkit *toolkit, struct error *error) {
 
 /* A file's size and start: enough to tell releases apart, and the same wherever it is installed. */
 static void hash_release(struct hasher *hasher, const char *folder, const char *name) {
-    char path[PATH_MAX], start[16 * KIB];
+    char *path = xasprintf("%s%s", folder, name), start[16 * KIB];
     struct stat status = {0};
-    snprintf(path, sizeof path, "%s%s", folder, name);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
+    free(path);
     ssize_t size = fd < 0 || fstat(fd, &status) ? 0 : read(fd, start, sizeof start);
     hasher_add(hasher, &status.st_size, sizeof status.st_size);
     hasher_add(hasher, start, size > 0 ? (size_t)size : 0);

@@ -3,6 +3,7 @@
 
 #include "compile/pool.h"
 
+#include <limits.h>
 #include <nvrtc.h>
 
 /* NVRTC looks for a quoted header beside the source first, so this lies in no real folder. */
@@ -26,10 +27,10 @@
 
 struct toolkit {
     struct compiler_info info;
-    char include_dirs[2][sizeof(((struct compiler_info *)0)->include_dir) + 8]; /* CUDA, CCCL */
+    char include_dirs[2][PATH_MAX]; /* CUDA's and CCCL's, which may be the same */
     int archs[64], arch_count;
     bool precompiles;
-#define DECLARE(name) __typeof__(&nvrtc##name) name;
+#define DECLARE(name) __typeof__ (&nvrtc##name)(name);
     NVRTC_FUNCTIONS(DECLARE)
 #undef DECLARE
 };

@@ -84,7 +84,7 @@ static void transfer_text(struct codec *codec, const char **text) {
 static void *transfer_list(struct codec *codec, const void *list, size_t *count, size_t each) {
     TRANSFER(codec, *count, (codec->size - codec->position) / sizeof(uint64_t));
     void *copy = arena_alloc(codec->arena, (*count + 1) * each);
-    return codec->out && *count ? memcpy(copy, list, *count * each) : copy;
+    return codec->out && list ? memcpy(copy, list, *count * each) : copy;
 }
 
 static void transfer_params(struct codec *codec, struct kernel *kernel) {

@@ -375,7 +375,7 @@ static bool parse_headers(const cJSON *object, struct arena *arena, struct spec 
 static bool parse_include_dirs(const struct givers *givers, const char *const *default_dirs,
                                struct arena *arena, struct spec *spec, struct error *error) {
     enum { MAX_DIRS = 256 };
-    const char *const *own = NULL;
+    const char *const *own = (const char *const[]){NULL};
     if (!get_strings(givers, INCLUDE_DIRS, arena, &own, error))
         return false;
     size_t own_count = list_count(own), total = own_count + list_count(default_dirs), count = 0;
