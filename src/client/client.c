@@ -170,7 +170,8 @@ void kjit_watch(kjit_client *client, kjit_watcher *give_up, void *context) {
 bool client_flush(kjit_client *client) {
     channel_flush(&client->channel);
     while (channel_backlog(&client->channel) && !client->lost.kind)
-        client_progress(client, NO_DEADLINE);
+        if (!client_wait(client))
+            return false;
     return client_usable(client);
 }
 
