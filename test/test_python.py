@@ -150,7 +150,7 @@ def test_values_arrive_exactly(client):
         (np.zeros(4, object), TypeError, "no element type"),
         (np.zeros((1,) * 9, np.float32), ValueError, "9 dimensions"),
         (np.ma.masked_less(floats(4), 0), TypeError, "mask"),
-        ({1, 2}, TypeError, "a set cannot"),
+        ({1, 2}, TypeError, "of type set"),
         ("a\0b", ValueError, "null"),
     ],
 )
@@ -260,7 +260,7 @@ def test_compile_gives_the_code(client):
 def test_views_stay_inside_their_buffer(client, scale):
     buffer = client.zeros((4, 5), np.float32)
     rows = buffer.view((2, 5), 5)
-    rows.view(5, 5).write([1, 2, 3, 4, 5])
+    rows.view(5, 5).write(np.float32([1, 2, 3, 4, 5]))
     scale(np.ones(10, np.float32), rows, 10, 10)
     assert buffer.read().sum(axis=1).tolist() == [0, 50, 65, 0]
     for shape, offset in (11, 0), (1, 10), (1, -1), (-1, 0):
@@ -268,6 +268,8 @@ def test_views_stay_inside_their_buffer(client, scale):
             rows.view(shape, offset)
     with pytest.raises(ValueError, match="shape"):
         rows.write(floats(3, 5))
+    with pytest.raises(TypeError, match="read"):
+        np.asarray(rows)
     assert refusal(rows.write, np.zeros((2, 5))).kind == "invalid"
 
 
@@ -296,6 +298,13 @@ def test_a_failed_post_is_raised_once_and_survives_the_collector(client, scale):
     del spare, freed
     assert refusal(client.sync).kind == "invalid"
     assert np.array_equal(y.read(), 2 * floats(8)) and buffer_count(client) == count - 1
+
+
+def test_closing_raises_a_failed_posts_error(client, scale):
+    for k in 1, 1e300:
+        scale(client.zeros(8, "f32"), client.zeros(8, "f32"), k, 8, "post")
+    assert refusal(client.close).kind == "invalid"
+    assert "closed" in refusal(client.sync).message
 
 
 def test_host_arrays_are_shared_and_outlive_the_client(client, scale):
@@ -339,6 +348,7 @@ def stuck(start_daemon, daemon):
 
 def interrupt(call):
     """The timer is a Python thread, so it fires only if the call releases the GIL."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
     threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         call()
@@ -353,6 +363,24 @@ def test_ctrl_c_ends_a_wait_and_leaves_the_client_usable(stuck):
     assert not y.any()
     call()
     assert np.array_equal(y, floats(8))
+
+
+def test_ctrl_c_ends_posts_that_have_filled_the_ring(stuck):
+    running, client, _, _ = stuck
+    running.process.send_signal(signal.SIGCONT)
+    kernel, y = client.kernel(SOURCE, "scale", grid=1, block=1), client.zeros(1, "f32")
+    x, started = np.ones(4000, np.float32), []
+    kernel(x, y, 0, 1)
+    running.process.send_signal(signal.SIGSTOP)
+
+    def flood():
+        while True:
+            started.append(1)
+            kernel.post(x, y, 1, 1)
+
+    interrupt(flood)
+    running.process.send_signal(signal.SIGCONT)
+    assert y.read()[0] in (len(started) - 1, len(started))
 
 
 def test_a_signal_handler_cannot_enter_the_call_it_interrupts(stuck):
@@ -400,9 +428,8 @@ def test_a_lost_daemon_ends_a_wait(stuck):
 
 class Consumer:
     def __init__(self, name):
-        self.module = pytest.importorskip(name)
+        self.name, self.module = name, pytest.importorskip(name)
         self.take = self.module.from_dlpack
-        self.name = name
 
     def finish(self):
         if self.name == "torch":
@@ -461,7 +488,8 @@ def test_a_tensor_outlives_the_daemon(start_daemon, consumer):
         tensor = consumer.take(client.buffer(floats(8)))
         assert consumer.take(client.zeros((0, 3), "u8")).shape == (0, 3)
     with kjit.Client(running.socket) as client:
-        wait_until(lambda: client.zeros(8, "f32") and len(client.call("stats")["clients"]) == 1)
+        wait_until(lambda: len(client.call("stats")["clients"]) == 1)
+        assert not client.zeros(8, "f32").read().any()
     running.stop()
     assert tensor.tolist() == floats(8).tolist()
 

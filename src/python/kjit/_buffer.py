@@ -5,10 +5,9 @@ import os
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from . import _native
 from ._mapping import Mapping, device_of
@@ -43,6 +42,9 @@ class Buffer:
     def __repr__(self) -> str:
         return f"<kjit.Buffer {self.handle!r} of {self.type} {self.shape}>"
 
+    def __array__(self, *args: object, **named: object) -> NoReturn:
+        raise TypeError("a buffer lives on the device; read() copies it to a NumPy array")
+
     @property
     def dtype(self) -> np.dtype[Any]:
         return dtype_of(self._code)
@@ -62,9 +64,8 @@ class Buffer:
             np.copyto(into, copy)
         return into
 
-    def write(self, contents: ArrayLike) -> None:
-        """Copies from an array of the same shape and type, or from a list of that shape."""
-        array = contents if isinstance(contents, np.ndarray) else np.array(contents, self.dtype)
+    def write(self, array: Array) -> None:
+        """Copies from an array of the same shape and type."""
         self._copy(packed(array), reads=False)
 
     def accept(self) -> None:

@@ -19,17 +19,27 @@ class Client:
 
     def __init__(self, socket: str | os.PathLike[str] | None = None) -> None:
         """With no `socket`, uses $KJIT_SOCKET, or else the user's default."""
-        self._connection = _native.connect(None if socket is None else os.fsencode(socket))
+        self._connection = _native.connect(*([] if socket is None else [os.fsencode(socket)]))
+        self._posted = False
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, *details: object) -> None:
+        if kind:
+            self._posted = False  # its error would hide this one
         self.close()
 
     def close(self) -> None:
-        """Waits for posted jobs and disconnects, which frees the buffers that have no name."""
-        _native.close(self._connection)
+        """Waits for posted jobs, raises the error of one, and frees the unnamed buffers."""
+        try:
+            if self._posted:
+                self.sync()
+        except Error as error:
+            if error.kind != "disconnected":
+                raise
+        finally:
+            _native.close(self._connection)
 
     def call(self, method: str, /, **params: Any) -> dict[str, Any]:
         """Any method of the protocol."""
@@ -53,7 +63,7 @@ class Client:
 
     def buffer(self, contents: ArrayLike, **options: Any) -> Buffer:
         """Copies an array to the device. `options` are name, readonly and device."""
-        array = packed(np.asanyarray(contents))
+        array = packed(contents)
         return self._create(type_code(array.dtype), array.shape, array, options)
 
     def zeros(self, shape: ShapeLike, dtype: DTypeLike, **options: Any) -> Buffer:

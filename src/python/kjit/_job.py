@@ -70,6 +70,7 @@ class Job:
 
     def post(self, /, *args: Any, **named: Any) -> None:
         """Starts the job. A failure is raised by the next call that waits, such as Client.sync."""
+        self._client._posted = True
         self._send("post", args, named)
 
     def inspect(self, /, *args: Any, **named: Any) -> dict[str, Any]:

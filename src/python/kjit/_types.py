@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any, SupportsIndex
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ._native import TYPES
 
@@ -45,8 +45,9 @@ def shape_of(shape: ShapeLike) -> Shape:
     return extents
 
 
-def packed(array: Array) -> Array:
+def packed(contents: ArrayLike) -> Array:
     """The array itself if it is row-major and in this machine's byte order, or else a copy."""
+    array = np.asanyarray(contents)
     if isinstance(array, np.ma.MaskedArray):
         raise TypeError("a kernel would ignore this array's mask; pass its filled() values")
     return np.asarray(array, array.dtype.newbyteorder("="), order="C")

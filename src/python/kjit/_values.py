@@ -62,7 +62,9 @@ def convert(value: Any, written: bool, returning: list[tuple[Array, Array]]) -> 
     """A form that the extension takes. Enters a written array, and its copy, in `returning`."""
     if isinstance(value, np.ndarray):
         return _convert_array(value, written, returning)
-    if isinstance(value, out) and isinstance(value.array, np.ndarray):
+    if isinstance(value, out):
+        if not isinstance(value.array, np.ndarray):
+            raise TypeError("kjit.out() takes a NumPy array; a buffer needs no marking")
         return out(_convert_array(value.array, True, returning))
     if isinstance(value, bytes | np.void):
         return _Described(value if isinstance(value, bytes) else value.tobytes())
@@ -72,8 +74,8 @@ def convert(value: Any, written: bool, returning: list[tuple[Array, Array]]) -> 
     if isinstance(value, int | float | str | Buffer):
         return value
     raise TypeError(
-        f"a {type(value).__name__} cannot be a job's value; pass a number, a kjit.Buffer, or a "
-        "NumPy array, alone or in kjit.out()"
+        f"a job's value cannot be of type {type(value).__name__}; pass a number, a NumPy array or "
+        "a kjit.Buffer"
     )
 
 

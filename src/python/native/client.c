@@ -138,9 +138,8 @@ static void free_client(PyObject *capsule) {
 }
 
 static PyObject *connect_client(PyObject *Py_UNUSED(module), PyObject *args) {
-    const char *socket;
-    Py_ssize_t size;
-    if (!PyArg_ParseTuple(args, "z#", &socket, &size))
+    const char *socket = NULL;
+    if (!PyArg_ParseTuple(args, "|y", &socket))
         return NULL;
     struct client *client = calloc(1, sizeof *client);
     if (!client || !(client->lock = PyThread_allocate_lock())) {
