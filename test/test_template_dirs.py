@@ -4,6 +4,7 @@ import json
 import subprocess
 
 import pytest
+
 from harness import BUILD, ROOT, Daemon
 
 EXAMPLES = ROOT / "docs/examples/templates"

@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+
 from harness import DEVICE, DTYPES, pack, random_array, unpack
 
 FULL = DEVICE != "sim" or os.environ.get("KJIT_TEST_FULL") == "1"
@@ -273,7 +274,7 @@ def correlate(x, taps, border):
     "kind, filter_shape, border",
     [(kind, *rest) for kind in DTYPES for rest in FILTERS]
     if FULL
-    else [(kind, *rest) for kind, rest in zip(["f32", "u8", "f64", "f16"], FILTERS)],
+    else [(kind, *rest) for kind, rest in zip(["f32", "u8", "f64", "f16"], FILTERS, strict=True)],
 )
 def test_conv2d(run, rng, kind, filter_shape, border):
     real = kind if is_float(kind) else "f32"
