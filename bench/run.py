@@ -20,11 +20,13 @@ SECTIONS = {
     "disturbance": "service",
     "idle": "service",
     "recovery": "service",
+    "templates": "templates",
+    "sweep": "templates",
     "python": "interfaces",
     "interfaces": "interfaces",
     "scale": "scale",
 }
-ON_REQUEST = {"interfaces", "scale"}  # long, and left out of the chart
+ON_REQUEST = {"sweep", "interfaces", "scale"}  # long, and left out of the chart
 
 
 def run_section(bench: Bench, name: str) -> list[Row]:

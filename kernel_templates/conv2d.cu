@@ -12,16 +12,31 @@ constexpr int HALO_HEIGHT = TILE_HEIGHT + FILTER_HEIGHT - 1,
               HALO_WIDTH = TILE_WIDTH + FILTER_WIDTH - 1;
 constexpr int PITCH = (HALO_WIDTH + ACROSS - 1) / ACROSS * ACROSS;
 constexpr int FILTER_ROWS_UNROLLED = FILTER_HEIGHT * FILTER_WIDTH <= 81 ? FILTER_HEIGHT : 1;
+constexpr int UP = FILTER_HEIGHT / 2, BACK = FILTER_WIDTH / 2;
 using Pixels = Pack<Math, ACROSS>;
 
-struct Image {
-    const T *__restrict__ x;
-    Index height, width;
+// The image as seen from one place in it, out to REACH pixels in each direction.
+struct Window {
+    static constexpr Index REACH = 1 << 12;
+    const T *origin;
+    Index width;
+    int top, bottom, left, right; // the last rows and columns that lie inside the image
 
-    __device__ __forceinline__ Math at(Index row, Index column) const {
-        Index near_row = greater(lesser(row, height - 1), 0LL);
-        Index near_column = greater(lesser(column, width - 1), 0LL);
-        Math pixel = Math(x[near_row * width + near_column]);
+    __device__ static Window around(const T *x, Index height, Index width, Index row,
+                                    Index column) {
+        auto near = [](Index distance) { return int(lesser(distance, REACH)); };
+        return {x + row * width + column, width,         -near(row),
+                near(height - 1 - row),   -near(column), near(width - 1 - column)};
+    }
+
+    __device__ __forceinline__ Math inner(int row, int column) const {
+        return Math(origin[row * width + column]);
+    }
+
+    __device__ __forceinline__ Math any(int row, int column) const {
+        int near_row = greater(lesser(row, bottom), top),
+            near_column = greater(lesser(column, right), left);
+        Math pixel = inner(near_row, near_column);
         return BORDER == CLAMP || (near_row == row && near_column == column) ? pixel : 0;
     }
 };
@@ -35,21 +50,21 @@ template <class Pixel> __device__ __forceinline__ void fill(Math *halo, Pixel pi
 #pragma unroll
         for (int across = 0; across < HALO_WIDTH; across += 32)
             if (down + warp < HALO_HEIGHT && across + lane < HALO_WIDTH)
-                halo[row * PITCH + across + lane] = pixel(row, across + lane);
+                halo[row * PITCH + across + lane] = pixel(row - UP, across + lane - BACK);
     }
 }
 
-__device__ __forceinline__ void filter_tile(const Image &image, Real *y, Index top, Index left) {
+__device__ __forceinline__ void filter_tile(const T *x, Real *y, Index height, Index width,
+                                            Index top, Index left) {
     extern __shared__ Pixels halo[];
-    Index halo_top = top - FILTER_HEIGHT / 2, halo_left = left - FILTER_WIDTH / 2;
-    const T *corner = image.x + halo_top * image.width + halo_left;
-    if (halo_top >= 0 && halo_top + HALO_HEIGHT <= image.height && halo_left >= 0 &&
-        halo_left + HALO_WIDTH <= image.width)
+    Window image = Window::around(x, height, width, top, left);
+    if (image.top <= -UP && image.bottom >= HALO_HEIGHT - UP - 1 && image.left <= -BACK &&
+        image.right >= HALO_WIDTH - BACK - 1)
         fill(reinterpret_cast<Math *>(halo),
-             [&](int row, int column) { return Math(corner[row * image.width + column]); });
+             [&](int row, int column) { return image.inner(row, column); });
     else
         fill(reinterpret_cast<Math *>(halo),
-             [&](int row, int column) { return image.at(halo_top + row, halo_left + column); });
+             [&](int row, int column) { return image.any(row, column); });
     __syncthreads();
 
     int lane = threadIdx.x % 32, first_row = threadIdx.x / 32 * ROWS;
@@ -58,45 +73,54 @@ __device__ __forceinline__ void filter_tile(const Image &image, Real *y, Index t
     for (int down = 0; down < FILTER_HEIGHT; down++)
 #pragma unroll
         for (int row = 0; row < ROWS; row++) {
-            Pixels window[(FILTER_WIDTH + 2 * ACROSS - 2) / ACROSS];
+            Pixels pixels[(FILTER_WIDTH + 2 * ACROSS - 2) / ACROSS];
 #pragma unroll
-            for (int k = 0; k < sizeof window / sizeof *window; k++)
-                window[k] = halo[(first_row + row + down) * (PITCH / ACROSS) + lane + k];
+            for (int k = 0; k < sizeof pixels / sizeof *pixels; k++)
+                pixels[k] = halo[(first_row + row + down) * (PITCH / ACROSS) + lane + k];
 #pragma unroll
             for (int tap = 0; tap < FILTER_WIDTH; tap++)
 #pragma unroll
                 for (int i = 0; i < ACROSS; i++)
                     sums[row][i] +=
-                        Math(taps[down][tap]) * window[(tap + i) / ACROSS][(tap + i) % ACROSS];
+                        Math(taps[down][tap]) * pixels[(tap + i) / ACROSS][(tap + i) % ACROSS];
         }
 #pragma unroll
     for (int row = 0; row < ROWS; row++)
-        if (top + first_row + row < image.height)
-            store_pack(y + (top + first_row + row) * image.width, left + lane * ACROSS, image.width,
+        if (top + first_row + row < height)
+            store_pack(y + (top + first_row + row) * width, left + lane * ACROSS, width,
                        Pack<Real, ACROSS>::of([&](int i) { return sums[row][i]; }));
 }
 
-// An image that would leave most of each tile empty goes a pixel to a thread, through the cache.
-__device__ __forceinline__ void filter_pixel(const Image &image, Real *y) {
-    Index at = Index(blockIdx.x) * BLOCK + threadIdx.x;
-    if (at >= image.height * image.width)
+// An image that would leave most of each tile empty is read through the cache instead.
+__device__ __forceinline__ void filter_pixels(const T *x, Real *y, Index height, Index width) {
+    Index first = Index(blockIdx.x) * ACROSS * BLOCK + threadIdx.x, count = height * width;
+    if (first >= count)
         return;
-    Index top = at / image.width - FILTER_HEIGHT / 2, left = at % image.width - FILTER_WIDTH / 2;
-    Math sum = 0;
+    Window windows[ACROSS];
+    Math sums[ACROSS] = {};
+#pragma unroll
+    for (int k = 0; k < ACROSS; k++) {
+        Index at = lesser(first + k * BLOCK, count - 1);
+        windows[k] = Window::around(x, height, width, at / width, at % width);
+    }
 #pragma unroll 1
     for (int down = 0; down < FILTER_HEIGHT; down++)
-#pragma unroll
+#pragma unroll(FILTER_WIDTH <= 3 ? 3 : 1)
         for (int tap = 0; tap < FILTER_WIDTH; tap++)
-            sum += Math(taps[down][tap]) * image.at(top + down, left + tap);
-    y[at] = Real(sum);
+#pragma unroll
+            for (int k = 0; k < ACROSS; k++)
+                sums[k] += Math(taps[down][tap]) * windows[k].any(down - UP, tap - BACK);
+#pragma unroll
+    for (int k = 0; k < ACROSS; k++)
+        if (first + k * BLOCK < count)
+            y[first + k * BLOCK] = Real(sums[k]);
 }
 
 __global__ void __launch_bounds__(BLOCK) conv2d(const T *__restrict__ x, Real *__restrict__ y,
                                                 Index height, Index width, unsigned tiles_across) {
-    Image image = {x, height, width};
     if (tiles_across)
-        filter_tile(image, y, Index(blockIdx.x / tiles_across) * TILE_HEIGHT,
+        filter_tile(x, y, height, width, Index(blockIdx.x / tiles_across) * TILE_HEIGHT,
                     Index(blockIdx.x % tiles_across) * TILE_WIDTH);
     else
-        filter_pixel(image, y);
+        filter_pixels(x, y, height, width);
 }

@@ -51,59 +51,99 @@ __device__ __forceinline__ Partial fold_threads(Partial value, int span = BLOCK,
 }
 
 // The block folds each column of a matrix of partials, and calls store(column, result).
-template <class Fold, class Partial, class Store>
+template <class Fold, int BATCH, class Partial, class Store>
 __device__ __forceinline__ void fold_matrix(const Partial *matrix, int height, int width,
                                             Index pitch, Store store) {
     int across_log = log2_of(lesser(width, BLOCK)), across = 1 << across_log;
+    int down = BLOCK >> across_log;
     for (int left = 0; left < width; left += across) {
         int column = left + (threadIdx.x & (across - 1));
         Partial value = Fold::identity();
-        if (column < width)
-#pragma unroll 8
-            for (int row = threadIdx.x >> across_log; row < height; row += BLOCK >> across_log)
-                value = Fold::merge(value, matrix[row * pitch + column]);
+        for (int top = threadIdx.x >> across_log; top < height && column < width;
+             top += BATCH * down) {
+            Partial batch[BATCH]; // all loaded before any is used, so that the loads overlap
+#pragma unroll
+            for (int k = 0, row = top; k < BATCH; k++, row += down)
+                batch[k] = row < height ? matrix[row * pitch + column] : Fold::identity();
+#pragma unroll
+            for (int k = 0; k < BATCH; k++)
+                value = Fold::merge(value, batch[k]);
+        }
         value = fold_threads<Fold>(value, BLOCK, across);
         if (threadIdx.x < across && column < width)
             store(column, value);
     }
 }
 
-// True in the last of `blocks` blocks to get here, which then sees what the others wrote before.
-// The ticket starts at zero, and wraps back to it.
-__device__ inline bool arrive_last(unsigned *ticket, unsigned blocks) {
-    bool last = false;
-    __syncthreads();
-    if (threadIdx.x == 0) {
-        __threadfence();
-        last = atomicInc(ticket, blocks - 1) == blocks - 1;
-        __threadfence();
-    }
-    return __syncthreads_or(last);
+// True for the last of `blocks` blocks to take the ticket, which starts at zero and wraps back to
+// it. Between two barriers, it lets that block see what the others wrote before.
+__device__ inline bool take_ticket(unsigned *ticket, unsigned blocks) {
+    unsigned taken;
+#ifdef KJIT_SIM
+    taken = atomicInc(ticket, blocks - 1);
+#else // the same between two __threadfence(), which order more than is needed
+    asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
+                 : "=r"(taken)
+                 : "l"(ticket), "r"(blocks - 1)
+                 : "memory");
+#endif
+    return taken == blocks - 1;
 }
 
-// As fold_matrix(), where each of `height` blocks has written one row, and has a ticket. The last
-// of a group of rows to arrive folds them into the first, and so on up a tree.
-template <class Fold, class Partial, class Store>
-__device__ __forceinline__ void fold_blocks(Partial *matrix, Index row, Index height, int width,
-                                            Index pitch, unsigned *tickets, Store store) {
-    int fan_log = 5 + log2_of(BLOCK) - log2_of(lesser(width, BLOCK));
-    for (int level = 0; (height - 1) >> level; level += fan_log) {
-        Index first = row >> (level + fan_log) << (level + fan_log);
-        int members = lesser<Index>(((height - first - 1) >> level) + 1, 1 << fan_log);
-        bool top = (height - 1) >> (level + fan_log) == 0;
-        if (members == 1)
-            continue;
-        if (!arrive_last(&tickets[first + (1LL << level)], members))
-            return;
-        Partial *group = matrix + first * pitch;
-        fold_matrix<Fold>(group, members, width, pitch << level, [&](int column, Partial value) {
-            if (top)
-                store(column, value);
-            else
-                group[column] = value;
-        });
-    }
+__device__ inline bool arrive_last(unsigned *ticket, unsigned blocks) {
+    __syncthreads();
+    return __syncthreads_or(threadIdx.x == 0 && take_ticket(ticket, blocks));
 }
+
+// A matrix of partials in which each of `height` blocks writes one row, and has one ticket. The
+// last of a group of rows to arrive folds them into the group's first, and so on up a tree.
+template <class Fold> struct Meeting {
+    using Partial = typename Fold::Partial;
+    Partial *matrix;
+    unsigned *tickets;
+    unsigned row, height;
+    int width;
+    Index pitch;
+    int level = 0; // the rows that still count are 2^level apart
+
+    __device__ int next_level() const {
+        return lesser(level + 5 + log2_of(BLOCK) - log2_of(lesser(width, BLOCK)), 31);
+    }
+    __device__ unsigned first() const {
+        return row >> next_level() << next_level();
+    }
+    __device__ unsigned members() const {
+        return lesser(((height - first() - 1) >> level) + 1, 1u << (next_level() - level));
+    }
+
+    // For one thread, between two barriers: whether this block is the last of its group.
+    __device__ bool arrive() const {
+        return members() == 1 || take_ticket(&tickets[first() + (1u << level)], members());
+    }
+
+    // For the whole of a block that was. The last of all calls store(column, result).
+    template <class Store> __device__ __forceinline__ void conclude(Store store) {
+        for (;;) {
+            bool top = (height - 1) >> next_level() == 0;
+            Partial *group = matrix + first() * pitch;
+            fold_matrix<Fold, 64 / sizeof(Partial)>(group, members(), width, pitch << level,
+                                                    [&](int column, Partial value) {
+                                                        if (top)
+                                                            store(column, value);
+                                                        else
+                                                            group[column] = value;
+                                                    });
+            level = next_level();
+            if (top || !meet())
+                return;
+        }
+    }
+
+    __device__ bool meet() const {
+        __syncthreads();
+        return __syncthreads_or(threadIdx.x == 0 && arrive());
+    }
+};
 
 // Folds thread 0's value from each of `parts` blocks, and calls store(result) once.
 template <class Fold, class Partial, class Store>
@@ -113,6 +153,7 @@ __device__ __forceinline__ void fold_parts(Partial value, unsigned part, unsigne
         store(value);
     else if (threadIdx.x == 0)
         partials[part] = value;
-    fold_blocks<Fold>(partials, part, parts, 1, 1, tickets,
-                      [&](int, Partial result) { store(result); });
+    Meeting<Fold> meeting = {partials, tickets, part, parts, 1, 1};
+    if (parts > 1 && meeting.meet())
+        meeting.conclude([&](int, Partial result) { store(result); });
 }

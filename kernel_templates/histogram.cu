@@ -25,9 +25,10 @@ struct Bins {
 
     // -1 for a value outside the range. Only one that is close to an edge is compared with it.
     __device__ __forceinline__ int find(Value value) const {
-        Guess guess = (Guess(value) - origin) * scale, whole = floor(guess);
-        if (fabs(guess - whole - Guess(0.5)) < Guess(0.5) - doubt)
-            return whole >= 0 && whole < BINS ? int(whole) : -1;
+        Guess guess = (Guess(value) - origin) * scale;
+        int bin = sizeof(Guess) == 4 ? __float2int_rd(guess) : __double2int_rd(guess);
+        if (fabs(guess - Guess(bin) - Guess(0.5)) < Guess(0.5) - doubt)
+            return unsigned(bin) < BINS ? bin : -1;
         return search(Edge(value), guess);
     }
 

@@ -69,14 +69,18 @@ __device__ __forceinline__ Pack<T, N> load_pack(const T *x, Index at, Index n, T
 }
 
 // The packs at `at`, `at + step` and so on, where `step` is a multiple of N.
-template <int N, int COUNT>
+template <bool EVICT = false, int N, int COUNT>
 __device__ __forceinline__ void load_packs(Pack<T, N> (&packs)[COUNT], const T *x, Index at,
                                            int step, Index n, T pad = T(0.0f)) {
     Index end = at + (COUNT - 1) * step;
     if (lesser(at, end) >= 0 && greater(at, end) + N <= n && misalignment<N>(x + at) == 0) {
 #pragma unroll
         for (int k = 0; k < COUNT; k++)
-            packs[k] = *reinterpret_cast<const Pack<T, N> *>(x + at + k * step);
+            if constexpr (EVICT && sizeof(Pack<T, N>) == 16)
+                packs[k] = from_bits<Pack<T, N>>(
+                    __ldcs(reinterpret_cast<const uint4 *>(x + at + k * step)));
+            else
+                packs[k] = *reinterpret_cast<const Pack<T, N> *>(x + at + k * step);
     } else {
 #pragma unroll
         for (int k = 0; k < COUNT; k++)
@@ -85,10 +89,13 @@ __device__ __forceinline__ void load_packs(Pack<T, N> (&packs)[COUNT], const T *
 }
 
 // Writes what falls inside y[0] to y[n - 1].
-template <class V, int N>
+template <bool EVICT = false, class V, int N>
 __device__ __forceinline__ void store_pack(V *y, Index at, Index n, const Pack<V, N> &pack) {
     if (at >= 0 && at + N <= n && misalignment<N>(y + at) == 0) {
-        *reinterpret_cast<Pack<V, N> *>(y + at) = pack;
+        if constexpr (EVICT)
+            __stcs(reinterpret_cast<uint4 *>(y + at), from_bits<uint4>(pack));
+        else
+            *reinterpret_cast<Pack<V, N> *>(y + at) = pack;
     } else if (at < n) {
 #pragma unroll
         for (int i = 0; i < N; i++)

@@ -2,11 +2,32 @@
 // The kernels are templates only so that a job compiles no more than the one that it runs.
 #include "reduce_op.cuh"
 
+// Rows too short for packs go PACKS to a thread.
+__device__ __forceinline__ void fold_short_rows(const T *x, Index height, int width,
+                                                Result *result) {
+    Index first = Index(blockIdx.x) * PACKS * BLOCK + threadIdx.x;
+    Batch batch;
+#pragma unroll
+    for (int k = 0; k < PACKS; k++)
+        batch.of[k] = Fold::identity();
+    for (int column = 0; column < width; column++)
+#pragma unroll
+        for (int k = 0; k < PACKS; k++)
+            if (first + k * BLOCK < height)
+                Fold::add(batch.of[k], Value(x[(first + k * BLOCK) * width + column]), column);
+#pragma unroll
+    for (int k = 0; k < PACKS; k++)
+        if (first + k * BLOCK < height)
+            result[first + k * BLOCK] = Fold::result(batch.of[k]);
+}
+
 // `lanes` threads share a row, and where rows are few, `parts` blocks do. A whole array is one row.
 template <class = void>
 __global__ void __launch_bounds__(BLOCK)
     reduce_rows(const T *__restrict__ x, Index height, Index width, int lanes, unsigned parts,
                 Result *result, void *partials, unsigned *tickets) {
+    if (lanes == 0)
+        return fold_short_rows(x, height, width, result);
     unsigned part = blockIdx.x % parts, lane = threadIdx.x & (lanes - 1);
     Index row = (Index(blockIdx.x / parts) * BLOCK + threadIdx.x) >> log2_of(lanes);
     Index n = row < height ? width : 0;
@@ -30,104 +51,153 @@ __global__ void __launch_bounds__(BLOCK)
         store(partial);
 }
 
+// Blocks on a multiprocessor, as far as the registers for a pack of partials allow.
+constexpr int TILE_BLOCKS = (FINDS_INDEX || PER_PACK * sizeof(Partial) > 64 ? 512 : 1024) / BLOCK;
+
 // A block takes the tile where a strip of columns crosses a band of rows.
 struct Tile {
     unsigned strip, band, strips, bands;
-    int lanes, span, rows; // threads across; columns and rows that lie inside the matrix
-    Index left, top;
+    int lanes, span, rows;         // threads across; columns and rows that lie inside the matrix
+    Index left, top, width, count; // count is of the whole matrix
 
     __device__ Tile(Index height, Index width, int lanes, unsigned strips, int band_rows)
         : strip(blockIdx.x % strips), band(blockIdx.x / strips), strips(strips),
           bands(gridDim.x / strips), lanes(lanes), left(Index(strip) * lanes * PER_PACK),
-          top(Index(band) * band_rows) {
+          top(Index(band) * band_rows), width(width), count(height * width) {
         span = lesser<Index>(width - left, lanes * PER_PACK);
         rows = lesser<Index>(height - top, band_rows);
     }
 };
 
-// Each thread goes down the tile with one pack of columns, and shows visit(pack, row, column) each
-// pack that it loads. The tile's own result for each column goes to store(column, partial).
-template <class Visit, class Store>
-__device__ __forceinline__ void fold_tile(const T *x, Index width, const Tile &tile, Visit visit,
-                                          Store store) {
+// Each thread goes down the tile with one pack of columns, PACKS rows at a time, and shows those to
+// visit(packs, first_row, column). The tile's result for each column goes to store(column,
+// partial).
+template <bool PADDED, class Visit, class Store>
+__device__ __forceinline__ void fold_tile(const T *x, const Tile &tile, Visit visit, Store store) {
     extern __shared__ Partial by_thread[];
-    int down = BLOCK >> log2_of(tile.lanes), first_row = threadIdx.x >> log2_of(tile.lanes);
+    int down = BLOCK >> log2_of(tile.lanes),
+        own_rows = (threadIdx.x >> log2_of(tile.lanes)) * PACKS;
     int column = (threadIdx.x & (tile.lanes - 1)) * PER_PACK;
+    // Unless PADDED, a row's last pack runs on into the next row, in columns that are never stored.
+    Index start = tile.top * tile.width + tile.left + column;
+    int rows = column < tile.span ? tile.rows : 0;
+    bool aligned = tile.width % PER_PACK == 0 && misalignment<PER_PACK>(x) == 0;
     Partial partials[PER_PACK];
 #pragma unroll
     for (int i = 0; i < PER_PACK; i++)
         partials[i] = Fold::identity();
-    const T *next = x + (tile.top + first_row) * width + tile.left;
     for (int done = 0; done < tile.rows; done += PACKS * down) {
+        int row = done + own_rows;
         Pack<T> packs[PACKS];
+        if (aligned && row + PACKS <= rows)
 #pragma unroll
-        for (int k = 0; k < PACKS; k++, next += down * width)
-            packs[k] = load_pack(
-                next, column, done + k * down + first_row < tile.rows ? tile.span : 0, neutral());
+            for (int k = 0; k < PACKS; k++)
+                packs[k] = *reinterpret_cast<const Pack<T> *>(x + start + (row + k) * tile.width);
+        else
 #pragma unroll
-        for (int k = 0; k < PACKS; k++) {
-            int row = done + k * down + first_row;
+            for (int k = 0; k < PACKS; k++) {
+                Index at = start + (row + k) * tile.width,
+                      left = PADDED ? tile.span - column : tile.count - at;
+                packs[k] = load_pack(x + at, 0, row + k < rows ? left : 0, neutral());
+            }
+#pragma unroll
+        for (int k = 0; k < PACKS; k++)
 #pragma unroll
             for (int i = 0; i < PER_PACK; i++)
-                Fold::add(partials[i], Value(packs[k][i]), tile.top + row);
-            visit(packs[k], row, column);
-        }
+                Fold::add(partials[i], Value(packs[k][i]), tile.top + row + k);
+        visit(packs, row, column);
     }
 #pragma unroll
     for (int i = 0; i < PER_PACK; i++)
         by_thread[threadIdx.x * PER_PACK + i] = partials[i];
     __syncthreads();
-    fold_matrix<Fold>(by_thread, down, tile.span, tile.lanes * PER_PACK, store);
+    fold_matrix<Fold, 1>(by_thread, down, tile.span, tile.lanes * PER_PACK, store);
 }
 
-template <class Visit>
-__device__ __forceinline__ void fold_columns(const T *x, Index width, const Tile &tile, Visit visit,
-                                             Result *result, Partial *by_band, unsigned *tickets) {
-    auto store = [&](int i, Partial value) { result[tile.left + i] = Fold::result(value); };
-    fold_tile(x, width, tile, visit, [&](int i, Partial value) {
-        if (tile.bands == 1)
-            store(i, value);
+// The tile's share of one output, which other blocks may have shares of too.
+struct Share : Meeting<Fold> {
+    Result *results;
+
+    __device__ void put(int i, Partial value) const {
+        if (height == 1)
+            results[i] = Fold::result(value);
         else
-            by_band[tile.band * width + tile.left + i] = value;
-    });
-    fold_blocks<Fold>(by_band + tile.left, tile.band, tile.bands, tile.span, width,
-                      tickets + tile.strip * tile.bands, store);
+            matrix[row * pitch + i] = value;
+    }
+
+    __device__ __forceinline__ void finish() {
+        conclude([&](int i, Partial value) { results[i] = Fold::result(value); });
+    }
+};
+
+__device__ Share share_columns(const Tile &tile, Result *results, void *by_band,
+                               unsigned *tickets) {
+    return {{static_cast<Partial *>(by_band) + tile.left, tickets + tile.strip * tile.bands,
+             tile.band, tile.bands, tile.span, tile.width},
+            results + tile.left};
 }
 
 template <class = void>
-__global__ void __launch_bounds__(BLOCK)
+__global__ void __launch_bounds__(BLOCK, TILE_BLOCKS)
     reduce_columns(const T *__restrict__ x, Index height, Index width, int lanes, unsigned strips,
                    int band_rows, Result *result, void *by_band, unsigned *tickets) {
-    fold_columns(
-        x, width, Tile(height, width, lanes, strips, band_rows), [](const Pack<T> &, int, int) {},
-        result, static_cast<Partial *>(by_band), tickets);
+    Tile tile(height, width, lanes, strips, band_rows);
+    Share columns = share_columns(tile, result, by_band, tickets);
+    fold_tile<false>(
+        x, tile, [](const Pack<T> *, int, int) {},
+        [&](int i, Partial value) { columns.put(i, value); });
+    if (tile.bands > 1 && columns.meet())
+        columns.finish();
 }
 
 // The same pass over x, in which the lanes also fold each row's packs together.
 template <class = void>
-__global__ void __launch_bounds__(BLOCK)
+__global__ void __launch_bounds__(BLOCK, TILE_BLOCKS)
     reduce_both(const T *__restrict__ x, Index height, Index width, int lanes, unsigned strips,
                 int band_rows, Result *rows, Result *cols, Result *result, void *by_band,
                 void *by_strip, void *by_block, unsigned *tickets) {
+    enum { COLUMNS, ROWS, WHOLE, OUTPUTS };
     Tile tile(height, width, lanes, strips, band_rows);
-    Partial *band_partials = static_cast<Partial *>(by_strip) + tile.top, whole = Fold::identity();
-    auto store_row = [&](int i, Partial value) { rows[tile.top + i] = Fold::result(value); };
-    auto fold_row = [&](const Pack<T> &pack, int row, int column) {
-        Partial partial = Fold::identity();
-        Fold::add(partial, pack, tile.left + column);
-        partial = fold_lanes<Fold>(partial, lanes);
-        if (column != 0 || row >= tile.rows)
-            return;
-        whole = Fold::merge(whole, Fold::moved(partial, (tile.top + row) * width));
-        if (strips == 1)
-            store_row(row, partial);
-        else
-            band_partials[tile.strip * height + row] = partial;
+    auto share = [&](int output) -> Share {
+        unsigned *own = tickets + Index(output) * gridDim.x;
+        if (output == COLUMNS)
+            return share_columns(tile, cols, by_band, own);
+        if (output == ROWS)
+            return {{static_cast<Partial *>(by_strip) + tile.top, own + tile.band * strips,
+                     tile.strip, strips, tile.rows, height},
+                    rows + tile.top};
+        return {{static_cast<Partial *>(by_block), own, blockIdx.x, gridDim.x, 1, 1}, result};
     };
-    fold_columns(x, width, tile, fold_row, cols, static_cast<Partial *>(by_band), tickets);
-    fold_blocks<Fold>(band_partials, tile.strip, strips, tile.rows, height,
-                      tickets + gridDim.x + tile.band * strips, store_row);
-    fold_parts<Fold>(fold_threads<Fold>(whole), blockIdx.x, gridDim.x,
-                     static_cast<Partial *>(by_block), tickets + 2LL * gridDim.x,
-                     [&](Partial value) { *result = Fold::result(value); });
+
+    Partial whole = Fold::identity();
+    auto fold_rows = [&](const Pack<T> *packs, int row, int column) {
+        Batch batch;
+#pragma unroll
+        for (int k = 0; k < PACKS; k++)
+            Fold::add(batch.of[k] = Fold::identity(), packs[k], tile.left + column);
+        batch = fold_threads<Batch>(batch, lanes);
+#pragma unroll
+        for (int k = 0; k < PACKS; k++)
+            if (column == 0 && row + k < tile.rows) {
+                share(ROWS).put(row + k, batch.of[k]);
+                whole = Fold::merge(whole, Fold::moved(batch.of[k], (tile.top + row + k) * width));
+            }
+    };
+    fold_tile<true>(x, tile, fold_rows,
+                    [&](int i, Partial value) { share(COLUMNS).put(i, value); });
+    whole = fold_threads<Fold>(whole);
+    if (threadIdx.x == 0)
+        share(WHOLE).put(0, whole);
+
+    __shared__ bool last[OUTPUTS]; // the three tickets are taken at once
+    __syncthreads();
+    if (threadIdx.x < OUTPUTS) {
+        Share own = share(threadIdx.x);
+        last[threadIdx.x] = own.height > 1 && own.arrive();
+    }
+    __syncthreads();
+#pragma unroll 1
+    for (int output = 0; output < OUTPUTS; output++)
+        if (last[output])
+            share(output).finish();
 }

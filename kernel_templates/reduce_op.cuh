@@ -113,3 +113,23 @@ struct FoldIndices {
 
 using Fold = Pick<FINDS_INDEX, FoldIndices, FoldValues>;
 using Partial = Fold::Partial;
+
+// PACKS folds at once, whose shuffles overlap.
+struct Batch {
+    using Partial = Batch;
+    Fold::Partial of[PACKS];
+
+    __device__ static Batch merge(Batch a, const Batch &b) {
+#pragma unroll
+        for (int k = 0; k < PACKS; k++)
+            a.of[k] = Fold::merge(a.of[k], b.of[k]);
+        return a;
+    }
+};
+
+__device__ __forceinline__ Batch shuffle_xor(Batch batch, int distance) {
+#pragma unroll
+    for (int k = 0; k < PACKS; k++)
+        batch.of[k] = shuffle_xor(batch.of[k], distance);
+    return batch;
+}

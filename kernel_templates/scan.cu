@@ -34,37 +34,13 @@ struct Post {
     }
 };
 
-// The warp adds up the posts for the digit of this tile's number that starts at bit `level`.
-__device__ Total sum_before(const Post *posts, int level) {
-    unsigned lane = threadIdx.x % 32, group = blockIdx.x >> level;
+// The warp adds up the posts for the digit of the tile's number that starts at bit `level`.
+__device__ Total sum_before(const Post *posts, unsigned tile, int level) {
+    unsigned lane = threadIdx.x % 32, group = tile >> level;
     Total sum = 0;
     if (lane < group % 32)
         sum = posts[((group / 32 * 32 + lane + 1) << level) - 1].await();
     return fold_lanes<Add>(sum);
-}
-
-// Takes each warp's sum, and returns that of all the elements before the warp's.
-__device__ Total exchange(Total warp_sum, Post *posts) {
-    __shared__ Total warp_sums[WARPS], earlier_tiles[WARPS];
-    int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    if (lane == 0)
-        warp_sums[warp] = warp_sum;
-    __syncthreads();
-    if (warp == WARPS - 1 && blockIdx.x + 1 < gridDim.x) {
-        Total sum = fold_lanes<Add>(lane < WARPS ? warp_sums[lane] : 0);
-        for (int level = 0; (blockIdx.x >> level) % 32 == 31; level += 5)
-            sum += sum_before(posts, level);
-        if (lane == 0)
-            posts[blockIdx.x].send(sum);
-    }
-    Total earlier = 0;
-    for (int level = 5 * warp; level < 32 && blockIdx.x >> level; level += 5 * WARPS)
-        earlier += sum_before(posts, level);
-    if (lane == 0)
-        earlier_tiles[warp] = earlier;
-    __syncthreads();
-    return fold_lanes<Add>((lane < WARPS ? earlier_tiles[lane] : 0) +
-                           (lane < warp ? warp_sums[lane] : 0));
 }
 
 __device__ __forceinline__ Subtotal sum_of(const Pack<T, N> &pack) {
@@ -97,25 +73,63 @@ __device__ __forceinline__ Pack<Sum> scan_packs(const Pack<T, N> &pack, Total &c
     return sums;
 }
 
-__global__ void __launch_bounds__(BLOCK, 1024 / BLOCK)
-    scan(const T *__restrict__ x, Sum *__restrict__ y, Index n, Unsigned *posts, unsigned *ticket) {
-    int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    Index at = ((Index(blockIdx.x) * WARPS + warp) * PACKS * 32 + lane) * N - misalignment<N>(y);
-    Pack<T, N> packs[PACKS];
-    load_packs(packs, x, at, 32 * N, n);
+template <int COUNT>
+__device__ __forceinline__ Total warp_sum_of(const Pack<T, N> (&packs)[COUNT]) {
     Subtotal sum = 0;
 #pragma unroll
     for (int k = 0; k < PACKS; k++)
         sum += sum_of(packs[k]);
-    Total carry = exchange(fold_lanes<Add>(Total(sum)), reinterpret_cast<Post *>(posts));
+    return fold_lanes<Add>(Total(sum));
+}
 
-    bool last =
-        threadIdx.x == 0 && gridDim.x > 1 && atomicInc(ticket, gridDim.x - 1) == gridDim.x - 1;
+__global__ void __launch_bounds__(BLOCK, 1024 / BLOCK)
+    scan(const T *__restrict__ x, Sum *__restrict__ y, Index n, unsigned lag, Unsigned *words,
+         unsigned *ticket) {
+    __shared__ Total ahead_sums[WARPS], own_sums[WARPS], earlier_sums[WARPS];
+    Post *posts = reinterpret_cast<Post *>(words);
+    int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    unsigned tiles = gridDim.x - lag, ahead = blockIdx.x, own = ahead - lag;
+    auto start_of = [&](unsigned tile) {
+        return ((Index(tile) * WARPS + warp) * PACKS * 32 + lane) * N - misalignment<N>(y);
+    };
+    Pack<T, N> packs[PACKS];
+
+    if (ahead + 1 < tiles) {
+        load_packs(packs, x, start_of(ahead), 32 * N, n);
+        Total sum = warp_sum_of(packs);
+        if (lane == 0)
+            ahead_sums[warp] = sum;
+        __syncthreads();
+        if (warp == WARPS - 1) {
+            sum = fold_lanes<Add>(lane < WARPS ? ahead_sums[lane] : 0);
+            for (int level = 0; (ahead >> level) % 32 == 31; level += 5)
+                sum += sum_before(posts, ahead, level);
+            if (lane == 0)
+                posts[ahead].send(sum);
+        }
+    }
+    if (ahead < lag)
+        return;
+
+    Index at = start_of(own);
+    if (lag || ahead + 1 == tiles)
+        load_packs<HINT == 2>(packs, x, at, 32 * N, n);
+    Total earlier = 0;
+    for (int level = 5 * warp; level < 32 && own >> level; level += 5 * WARPS)
+        earlier += sum_before(posts, own, level);
+    Total sum = warp_sum_of(packs);
+    if (lane == 0)
+        own_sums[warp] = sum, earlier_sums[warp] = earlier;
+    __syncthreads();
+    Total carry = fold_lanes<Add>((lane < WARPS ? earlier_sums[lane] : 0) +
+                                  (lane < warp ? own_sums[lane] : 0));
+
+    bool last = threadIdx.x == 0 && tiles > 1 && atomicInc(ticket, tiles - 1) == tiles - 1;
 #pragma unroll
     for (int k = 0; k < PACKS; k++)
-        store_pack(y, at + k * 32 * N, n, scan_packs(packs[k], carry));
+        store_pack<HINT != 0>(y, at + k * 32 * N, n, scan_packs(packs[k], carry));
     // The last block to have read its posts wipes them all, for the next launch.
     if (warp == 0 && __any_sync(ALL_LANES, last))
-        for (Index i = lane; i < Index(gridDim.x) * Post::WORDS; i += 32)
-            posts[i] = 0;
+        for (Index i = lane; i < Index(tiles) * Post::WORDS; i += 32)
+            words[i] = 0;
 }

@@ -36,7 +36,8 @@ __device__ __forceinline__ void turn_elements(const T *x, T *y, Index height, In
     constexpr int BATCH = lesser(AREA / BLOCK, 16);
     int width_log = log2_of(tile_width), height_log = log2_of(AREA) - width_log;
     auto padded = [&](int i) { return i + (i >> greater(width_log, 5)); };
-    for (int first = threadIdx.x; first < rows << width_log; first += BATCH * BLOCK) {
+    for (int done = 0; done < rows << width_log; done += BATCH * BLOCK) {
+        int first = done + threadIdx.x;
         T batch[BATCH];
 #pragma unroll
         for (int k = 0; k < BATCH; k++) {
@@ -68,9 +69,11 @@ __global__ void __launch_bounds__(BLOCK)
     int columns = lesser<Index>(width - left, tile_width);
     x += top * width + left;
     y += left * height + top;
-    if (rows == SIDE && columns == SIDE && (height | width) % PER_PACK == 0 &&
-        misalignment<PER_PACK>(x) == 0 && misalignment<PER_PACK>(y) == 0)
-        turn_packs(x, y, height, width, tile);
+    T *elements = reinterpret_cast<T *>(tile);
+    if (rows != SIDE || columns != SIDE)
+        turn_elements(x, y, height, width, rows, columns, tile_width, elements);
+    else if ((height | width) % PER_PACK || misalignment<PER_PACK>(x) || misalignment<PER_PACK>(y))
+        turn_elements(x, y, height, width, SIDE, SIDE, SIDE, elements); // its indices fold away
     else
-        turn_elements(x, y, height, width, rows, columns, tile_width, reinterpret_cast<T *>(tile));
+        turn_packs(x, y, height, width, tile);
 }

@@ -144,12 +144,14 @@ static bool parse_size(struct parser *parser, const cJSON *node, void *item) {
     bool parsed =
         !cJSON_IsObject(node)
             ? parse_product(parser, node, &rule->of)
-            : json_check_keys(node,
-                              KEYS("of", "plus", "over", "power_of_two", "at_most", "at_least"),
-                              parser->error) &&
+            : json_check_keys(
+                  node,
+                  KEYS("of", "plus", "over", "round_down", "power_of_two", "at_most", "at_least"),
+                  parser->error) &&
                   require(parser, node, "of") && get_product(parser, node, "of", &rule->of) &&
                   get_product(parser, node, "plus", &rule->plus) &&
                   get_product(parser, node, "over", &rule->over) &&
+                  json_get_bool(node, "round_down", &rule->round_down, parser->error) &&
                   json_get_bool(node, "power_of_two", &rule->power_of_two, parser->error) &&
                   get_product(parser, node, "at_most", &rule->at_most) &&
                   get_product(parser, node, "at_least", &rule->at_least);

@@ -57,10 +57,10 @@ struct product {
     struct symbol_list terms;
 };
 
-/* (of + plus) / over, rounded up, then to a power of two if asked, then held within the bounds. */
+/* (of + plus) / over, rounded, then up to a power of two if asked, then held within the bounds. */
 struct size_rule {
     symbol_id id;
-    bool power_of_two;
+    bool round_down, power_of_two;
     struct product of, plus, over, at_most, at_least;
 };
 

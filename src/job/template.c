@@ -63,8 +63,9 @@ static uint64_t measure(struct expansion *e, const struct size_rule *rule) {
     uint64_t size;
     if (__builtin_add_overflow(multiply(e, &rule->of, 0), multiply(e, &rule->plus, 0), &size))
         size = UINT64_MAX;
-    if (rule->over.given)
-        size = divide_up(size, max_u64(multiply(e, &rule->over, 1), 1));
+    uint64_t divisor = max_u64(multiply(e, &rule->over, 1), 1);
+    if (divisor > 1)
+        size = rule->round_down ? size / divisor : divide_up(size, divisor);
     if (rule->power_of_two)
         size = size <= 1 ? 1 : (uint64_t)1 << (64 - __builtin_clzll(min_u64(size - 1, INT64_MAX)));
     size = min_u64(size, multiply(e, &rule->at_most, UINT64_MAX));
