@@ -2,6 +2,7 @@
 
 import base64
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -289,10 +290,16 @@ def test_toolkit_headers_are_precompiled_once_and_made_again_if_damaged(compiler
         kernel = with_lines('#include "own.h"', include_dirs=[str(tmp_path)], defines={"N": number})
         assert daemon.call("compile", **kernel)["log"] == ""
 
+    if shutil.disk_usage(daemon.cache_dir).free < 3 << 30:
+        pytest.skip("needs 3 GiB of free disk")
+    stale = daemon.cache_dir / "scratch" / "stale.pch"
+    stale.parent.mkdir(exist_ok=True)
+    stale.touch()
+    os.truncate(stale, 1 << 30)
+    os.utime(stale, (0, 0))
     compile_new(1)
-    if not precompiled(daemon):
-        pytest.skip("needs NVRTC 12.8 and 2 GiB of free disk")
     (file,) = precompiled(daemon)
+    assert file != stale
     made = file.stat()
     assert b"OWN_MACRO" not in file.read_bytes()
     compile_new(2)
