@@ -200,6 +200,16 @@ def test_killed_executors_are_replaced(daemon, client):
     wait_until(lambda: len(daemon.children("--executor")) == 2)
 
 
+def test_an_executor_that_stops_answering_is_replaced(start_daemon):
+    daemon = start_daemon()
+    with daemon.connect() as client:
+        assert_serves(client)
+        os.kill(min(daemon.children("--executor")), signal.SIGSTOP)
+        result = client.call("run", **kernels.add([1, 2], [3, 4], timeout_ms=500))
+        assert data_of(result, "sum") == [4, 6]
+    assert "stopped answering" in daemon.log()
+
+
 def test_an_endless_job_ends_with_its_client(daemon, client):
     with daemon.connect() as leaver:
         leaver.send("run", **job("linger", new_buffer(leaver, [0]), 1), repeat=10**9)

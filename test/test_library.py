@@ -24,7 +24,7 @@ def limited(tmp_path_factory):
 
 @pytest.mark.parametrize("name", C_TESTS)
 def test_in_c(name, limited, start_daemon):
-    doomed = "dead_daemon" in name
+    doomed = name.endswith("stopping_daemon") or "dead_daemon" in name
     daemon = start_daemon(cache_dir=str(limited.cache_dir)) if doomed else limited
     env = {"KJIT_SOCKET": str(daemon.socket), "KJIT_TEST_DAEMON_PID": str(daemon.process.pid)}
     done = subprocess.run(

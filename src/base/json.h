@@ -21,8 +21,9 @@ enum json_mode {
 cJSON *json_parse(const char *text, size_t size, enum json_mode mode, struct error *error);
 
 /* The same, but well-formed JSON is returned even when `error` is set, so that the refusal can
- * carry the request's id. */
-cJSON *json_parse_suspect(const char *text, size_t size, enum json_mode mode, struct error *error);
+ * carry the request's id. *nodes comes as the most to allow, and goes back as the count. */
+cJSON *json_parse_suspect(const char *text, size_t size, enum json_mode mode, size_t *nodes,
+                          struct error *error);
 
 /* The doubles of a packed list, or NULL for any other node. */
 const double *json_packed(const cJSON *node, size_t *count);

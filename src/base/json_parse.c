@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define PACK_MIN_COUNT 256
+#define PACK_MIN_COUNT ((size_t)256)
 
 /* A long list of numbers, which cJSON is shown as "[]". */
 struct pack {
@@ -20,7 +20,7 @@ struct scan {
     const char *text;
     size_t size;
     struct bytes packs;
-    size_t lists_seen, packs_used;
+    size_t lists_seen, packs_used, nodes, most_nodes;
     struct error *error;
 };
 
@@ -112,7 +112,7 @@ static bool scan_string(const struct scan *scan, size_t *at) {
 }
 
 static bool scan_text(struct scan *scan, enum json_mode mode) {
-    size_t depth = 0, nodes = 0;
+    size_t depth = 0;
     for (size_t at = 0; at < scan->size;) {
         char c = scan->text[at++];
         if (c == '"' && !scan_string(scan, &at))
@@ -123,11 +123,11 @@ static bool scan_text(struct scan *scan, enum json_mode mode) {
         if ((c == '[' || c == '{') && ++depth > JSON_MAX_DEPTH)
             return fail(scan->error, KJIT_LIMIT, NULL, "JSON may nest %d deep at most",
                         JSON_MAX_DEPTH);
-        if ((c == '[' || c == '{' || c == ',') && ++nodes > JSON_MAX_NODES)
+        if ((c == '[' || c == '{' || c == ',') && ++scan->nodes > scan->most_nodes)
             return fail(scan->error, KJIT_LIMIT, NULL,
-                        "JSON may hold %d values besides long flat lists of numbers; send arrays "
+                        "JSON may hold %zu values besides long flat lists of numbers; send arrays "
                         "flat with a shape, or as base64",
-                        JSON_MAX_NODES);
+                        scan->most_nodes);
         if (c == '[') {
             at = mode == JSON_PACK_NUMBERS ? try_packing(scan, at) : at;
             scan->lists_seen++;
@@ -229,11 +229,14 @@ static bool finish_tree(struct scan *scan, cJSON *node) {
     return true;
 }
 
-cJSON *json_parse_suspect(const char *text, size_t size, enum json_mode mode, struct error *error) {
+cJSON *json_parse_suspect(const char *text, size_t size, enum json_mode mode, size_t *nodes,
+                          struct error *error) {
     size_t mark = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0, count;
-    struct scan scan = {.text = text + mark, .size = size - mark, .error = error};
+    struct scan scan = {
+        .text = text + mark, .size = size - mark, .most_nodes = *nodes, .error = error};
     error_clear(error);
     cJSON *root = scan_text(&scan, mode) ? parse_around_packs(&scan) : NULL;
+    *nodes = scan.nodes;
     scan.lists_seen = 0;
     if (root && !error->kind)
         finish_tree(&scan, root);
@@ -245,7 +248,7 @@ cJSON *json_parse_suspect(const char *text, size_t size, enum json_mode mode, st
 }
 
 cJSON *json_parse(const char *text, size_t size, enum json_mode mode, struct error *error) {
-    cJSON *root = json_parse_suspect(text, size, mode, error);
+    cJSON *root = json_parse_suspect(text, size, mode, &(size_t){JSON_MAX_NODES}, error);
     if (!error->kind)
         return root;
     cJSON_Delete(root);

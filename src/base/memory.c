@@ -1,10 +1,13 @@
 #include "base/memory.h"
 
+#include <malloc.h>
 #include <stdalign.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 static void *required(void *memory) {
     if (!memory)
@@ -37,13 +40,22 @@ char *xasprintf(const char *format, ...) {
     return text;
 }
 
+/* Faulting in a large block page by page costs more than parsing it. */
+static void *with_huge_pages(void *memory, size_t size) {
+    if (memory && size >= 4 * MIB) {
+        size_t before = (uintptr_t)memory % (size_t)getpagesize();
+        madvise((char *)memory - before, before + malloc_usable_size(memory), MADV_HUGEPAGE);
+    }
+    return memory;
+}
+
 bool bytes_reserve(struct bytes *bytes, size_t extra) {
     if (extra < bytes->capacity - bytes->size)
         return true;
     if (extra > SIZE_MAX / 4 - bytes->size)
         return false;
     size_t capacity = max_u64(bytes->size + extra + 1, max_u64(2 * bytes->capacity, 256));
-    char *data = realloc(bytes->data, capacity);
+    char *data = with_huge_pages(realloc(bytes->data, capacity), capacity);
     if (!data)
         return false;
     data[bytes->size] = '\0';
@@ -133,7 +145,7 @@ void *arena_alloc(struct arena *arena, size_t size) {
     if (!block || size > block->size - arena->used) {
         size_t usual = block ? min_u64(4 * block->size, ARENA_LARGEST_BLOCK) : ARENA_FIRST_BLOCK;
         size_t block_size = max_u64(size, usual);
-        block = required(malloc(sizeof *block + block_size));
+        block = required(with_huge_pages(malloc(sizeof *block + block_size), block_size));
         block->next = arena->blocks;
         block->size = block_size;
         *arena = (struct arena){.blocks = block};

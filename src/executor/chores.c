@@ -6,12 +6,14 @@
  * held back, or a lane of long kernels back to back would put the chores off for ever. */
 #include "executor/executor.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <utlist.h>
 
 #define PAUSE (200 * MICROSECONDS)
 #define LONGEST_SITTING (400 * MICROSECONDS) /* while lanes wait */
+#define LONGEST_CHORE (120 * SECONDS)
 #define REST (200 * MICROSECONDS)
 
 struct chore {
@@ -35,6 +37,8 @@ static void enter_phase(struct executor *executor, int phase) {
 
 static void do_chores(struct executor *executor) {
     uint64_t deadline = executor->now + LONGEST_SITTING;
+    /* The driver may take its time over PTX, and no kernel is running that could time out. */
+    atomic_store(&executor->board->watched_at, executor->now + LONGEST_CHORE);
     for (struct chore *chore; (chore = executor->chores) && executor->now < deadline;
          executor->now = clock_ns()) {
         if (chore->kind == ORDER_LOAD)
@@ -46,6 +50,7 @@ static void do_chores(struct executor *executor) {
         DL_DELETE(executor->chores, chore);
         free(chore);
     }
+    atomic_store(&executor->board->watched_at, executor->now);
     executor->sittings++;
     enter_phase(executor, CHORES_RESTING);
 }

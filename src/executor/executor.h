@@ -132,7 +132,7 @@ void executor_tell(struct executor *executor, enum news kind, const void *data, 
 void executor_exit_if_lost(struct executor *executor, const struct error *error);
 
 /* lane.c */
-void lanes_accept(struct executor *executor, const struct frame *plan);
+void lanes_accept(struct executor *executor, const struct frame *frame);
 void lanes_cancel(struct executor *executor, const struct lane_order *order);
 void lanes_forget(struct executor *executor, const struct lane_order *order);
 bool lanes_finish(struct executor *executor); /* true if anything happened */

@@ -24,12 +24,12 @@ static void build(struct executor *executor, struct cached_graph *cached, const 
                   size_t size, uint32_t body_ops) {
     struct device_op *ops = xcalloc((size_t)body_ops * cached->unroll + 1, sizeof *ops);
     size_t count = 0;
-    for (uint32_t copy = 0; copy < cached->unroll; copy++)
-        for (size_t at = 0; at < size; at += op_in(body, at)->size)
-            count += op_resolve(executor, op_in(body, at), &ops[count]);
+    for (size_t at = 0; at < size; at += op_in(body, at)->size)
+        count += op_resolve(executor, op_in(body, at), &ops[count]);
+    for (cached->nodes_per_copy = count; count < cached->nodes_per_copy * cached->unroll; count++)
+        ops[count] = ops[count - cached->nodes_per_copy];
     struct error error = {0};
     cached->graph = count ? executor->device->graph_create(ops, count, &error) : NULL;
-    cached->nodes_per_copy = count / cached->unroll;
     cached->refused = !cached->graph;
     free(ops);
     executor_exit_if_lost(executor, &error);

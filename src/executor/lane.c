@@ -220,6 +220,7 @@ static void watch_lane(struct executor *executor, struct lane *lane) {
 
 void lanes_watch(struct executor *executor) {
     bool checked = false, others_running = false;
+    atomic_store_explicit(&executor->board->watched_at, executor->now, memory_order_relaxed);
     for (struct lane *lane = executor->active; lane; lane = lane->next) {
         bool copying = lane->tasks->download_mark || lane->tasks->upload_mark;
         others_running |= (lane_is_busy(lane) && !lane->timed_out) || lane->tasks->download_mark;

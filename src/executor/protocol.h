@@ -96,6 +96,7 @@ struct board_start {
 
 struct board {
     alignas(64) _Atomic uint64_t uploaded, downloaded;
+    alignas(64) _Atomic uint64_t watched_at; /* when the executor last looked for timeouts */
     struct board_lane lanes[MAX_LANES];
     struct board_start starts[MAX_LANES];
 };

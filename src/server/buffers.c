@@ -184,7 +184,7 @@ static enum readiness advance_create(struct request *request) {
                              false, buffer->bytes);
         if (readiness != READY)
             return readiness;
-        binding_add(request, buffer, request->run.operands, true, 0);
+        attachment_add(request, buffer, request->run.operands, true, 0);
         request->run.operands->into_address = buffer->extent.address;
     }
     return dispatch_fly(request);
@@ -255,7 +255,7 @@ static bool begin_write(struct request *request) {
     view.shaped = true;
     view.shape = array->shape;
     return buffer_view(buffer, &view, &start, error) &&
-           binding_add(request, buffer, request->run.operands, true, start) &&
+           attachment_add(request, buffer, request->run.operands, true, start) &&
            dispatch_bind(request, (int)buffer->gpu->index, true);
 }
 

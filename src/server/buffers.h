@@ -29,8 +29,8 @@ struct holding {
 };
 
 /* One request's use of a holding. */
-struct binding {
-    struct binding *next;
+struct attachment {
+    struct attachment *next;
     struct holding *holding;
     struct operand *operand;
     bool into;      /* the operand is copied there, and not from there */
@@ -45,26 +45,26 @@ void holding_release(struct holding *holding);
 void buffers_free_all(struct session *session);
 void buffers_free_named(struct server *server);
 
-/* bindings.c */
+/* attachments.c */
 
 /* Gives an array that names a buffer the view's type and shape, and its start in bytes. */
 bool buffer_view(const struct holding *buffer, struct array *view, uint64_t *start,
                  struct error *error);
-struct binding *binding_add(struct request *request, struct holding *holding,
-                            struct operand *operand, bool into, uint64_t start);
+struct attachment *attachment_add(struct request *request, struct holding *holding,
+                                  struct operand *operand, bool into, uint64_t start);
 
 /* Finds what the run's operands name. Buffers settle request->gpu, if the job has not. */
-bool bindings_find(struct request *request);
+bool attachments_find(struct request *request);
 /* Once request->gpu is known: gives the operands their addresses. */
-bool bindings_address(struct request *request);
+bool attachments_address(struct request *request);
 /* Once the arrays are settled: keeps each within its host memory. */
-bool bindings_check_bounds(struct request *request);
+bool attachments_check_bounds(struct request *request);
 /* Whether the memory is mapped and sound, and no job in flight is in the way. */
-enum readiness bindings_ready(struct request *request);
+enum readiness attachments_ready(struct request *request);
 
 /* For a run that may be half done: whether doing it again gives the right result. */
-bool bindings_allow_retry(const struct request *request, bool last_in_lane);
+bool attachments_allow_retry(const struct request *request, bool last_in_lane);
 /* Taints what the run could write; true if there was any. */
-bool bindings_taint(const struct request *request);
-void bindings_heal(const struct request *request);
-void bindings_release(struct request *request);
+bool attachments_taint(const struct request *request);
+void attachments_heal(const struct request *request);
+void attachments_release(struct request *request);

@@ -197,8 +197,7 @@ static void end_input(struct connection *connection) {
     connection->input_ended = true;
 }
 
-/* False when there is nothing more for now. */
-static bool read_socket(struct connection *connection) {
+static void read_socket(struct connection *connection) {
     char block[READ_BYTES];
     int fd;
     ssize_t got = socket_receive(connection->fd, block, sizeof block, &fd);
@@ -206,11 +205,15 @@ static bool read_socket(struct connection *connection) {
         connection->fds[connection->fd_count++] = fd;
     else if (fd >= 0)
         close(fd);
-    if (got > 0)
-        bytes_append(&connection->input, block, (size_t)got);
-    else if (got == 0 || errno != EAGAIN)
+    ssize_t bells = 0;
+    while (!connection->input.size && !connection->discarding && bells < got &&
+           block[bells] == '\n')
+        bells++;
+    if (got > bells && !connection->input_ended)
+        bytes_append(&connection->input, block + bells, (size_t)(got - bells));
+    connection->at_end = got == 0 || (got < 0 && errno != EAGAIN);
+    if (connection->at_end)
         end_input(connection);
-    return got > 0;
 }
 
 static void on_socket(uv_poll_t *poll, int status, int events) {
@@ -311,8 +314,9 @@ static void close_connection(struct connection *connection) {
 
 /* A hang-up shows as whichever events are watched; nothing else is ever "prioritized". */
 static void watch_socket(struct connection *connection) {
-    bool reading = !connection->input_ended && wants_input(connection) &&
-                   connection->scanned == connection->input.size;
+    bool for_lines = wants_input(connection) && connection->scanned == connection->input.size;
+    bool for_bells = connection->ring.mapping && !connection->input.size;
+    bool reading = !connection->at_end && (for_lines || for_bells);
     int events = (reading ? UV_READABLE : 0) | (connection->output ? UV_WRITABLE : 0);
     events |= events || connection->hung_up ? 0 : UV_PRIORITIZED;
     if (events != connection->events)
@@ -370,8 +374,15 @@ bool connections_flush(struct server *server) {
 void connections_stop_reading(struct server *server) {
     for (struct connection *connection = server->connections; connection;
          connection = connection->next) {
-        /* What has been sent is still read, and a client that sends more gets an error. */
-        shutdown(connection->fd, SHUT_RD);
+        /* What has been sent is still read. A client that sends more on its socket gets an error,
+         * but one with a ring must still be able to ring the bell. */
+        if (connection->ring.mapping) {
+            read_socket(connection);
+            end_input(connection);
+        } else {
+            shutdown(connection->fd, SHUT_RD);
+        }
+        connection_review(connection);
         connection->ring_end = connection->ring.consumed + connection->ring.capacity;
     }
 }

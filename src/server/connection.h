@@ -22,9 +22,10 @@ struct connection {
     uv_poll_t poll;
 
     struct bytes input;
-    size_t scanned;  /* of the input, known to hold no newline */
-    bool discarding; /* the rest of a line that was refused */
-    bool input_ended, hung_up;
+    size_t scanned;   /* of the input, known to hold no newline */
+    bool discarding;  /* the rest of a line that was refused */
+    bool input_ended; /* no more requests are taken from the socket */
+    bool at_end, hung_up;
     int fds[UNCLAIMED_FDS];
     unsigned fd_count;
 

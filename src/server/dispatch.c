@@ -101,10 +101,11 @@ bool dispatch_bind(struct request *request, int device, bool needs_device) {
                     "there is no GPU to run on: %s. Kernels can still be compiled, and `kjitd "
                     "--device sim` runs them on the CPU",
                     supervisor->problem.message);
-    if ((device >= 0 && !(request->gpu = gpu_numbered(request, device))) || !bindings_find(request))
+    if ((device >= 0 && !(request->gpu = gpu_numbered(request, device))) ||
+        !attachments_find(request))
         return false;
     request->gpu = request->gpu ? request->gpu : gpu_numbered(request, 0);
-    return bindings_address(request);
+    return attachments_address(request);
 }
 
 static bool bind_and_expand(struct request *request, enum purpose purpose) {
@@ -177,7 +178,8 @@ enum readiness dispatch_check(struct request *request, enum purpose purpose) {
     if (readiness != READY || request->stage == STAGE_CHECKED)
         return readiness;
     if (!run_check(&request->run, &request->gpu->info, &request->error) ||
-        !bindings_check_bounds(request) || (purpose == FOR_RUNNING && !check_reply_size(request)))
+        !attachments_check_bounds(request) ||
+        (purpose == FOR_RUNNING && !check_reply_size(request)))
         return REFUSED;
     request->stage = STAGE_CHECKED;
     return READY;
@@ -190,15 +192,15 @@ static enum readiness or_block(struct request *request, enum readiness readiness
 enum readiness dispatch_load(struct request *request) {
     struct run *run = &request->run;
     enum readiness all = gpu_open(request->gpu, &request->error);
-    if (!request->residents)
-        request->residents = ARENA_NEW(&run->arena, struct resident *, run->launch_count);
+    if (!request->modules)
+        request->modules = ARENA_NEW(&run->arena, struct gpu_module *, run->launch_count);
     for (size_t i = 0; i < run->launch_count && all != REFUSED; i++) {
         struct launch *launch = &run->launches[i];
-        if (!request->residents[i])
-            request->residents[i] = resident_acquire(request->gpu, launch->kernel);
+        if (!request->modules[i])
+            request->modules[i] = gpu_module_acquire(request->gpu, launch->kernel);
         enum readiness readiness =
-            resident_load(request->residents[i], launch->kernel, &request->error);
-        launch->module = request->residents[i]->module;
+            gpu_module_load(request->modules[i], launch->kernel, &request->error);
+        launch->module = request->modules[i]->id;
         if (readiness == REFUSED)
             job_fail_in_step(request->job, launch->step, &request->error);
         all = readiness == READY ? all : readiness;
@@ -308,7 +310,7 @@ enum readiness dispatch_fly(struct request *request) {
     struct seat *seat = seat_of(request);
     if ((readiness = dispatch_load(request)) != READY ||
         (readiness = acquire_memory(request, seat)) != READY ||
-        (readiness = stage(request)) != READY || (readiness = bindings_ready(request)) != READY)
+        (readiness = stage(request)) != READY || (readiness = attachments_ready(request)) != READY)
         return readiness;
     if (!lane_admit(&seat->lane, outcome_company(request)))
         return request_block(request);
@@ -326,9 +328,9 @@ void dispatch_account(struct request *request, bool entering) {
 void dispatch_release(struct request *request) {
     for (size_t i = 0; i < request->run.launch_count; i++) {
         kernel_release(request->run.launches[i].kernel);
-        resident_release(request->residents ? request->residents[i] : NULL);
+        gpu_module_release(request->modules ? request->modules[i] : NULL);
     }
     extent_release(&request->staging);
     extent_release(&request->scratch);
-    bindings_release(request);
+    attachments_release(request);
 }

@@ -22,7 +22,7 @@ enum company outcome_company(const struct request *request) {
     bool doubtful = request->suspect ||
                     (session->strikes >= STRIKES_TO_RUN_ALONE && has_recent_strikes(session));
     for (size_t i = 0; i < request->run.launch_count; i++)
-        doubtful |= request->residents[i]->faulted;
+        doubtful |= request->modules[i]->faulted;
     return doubtful && request->run.launch_count ? ALONE_AT_FIRST : WITH_OTHERS;
 }
 
@@ -94,7 +94,7 @@ static void blame(struct request *request, const struct outcome *outcome) {
                      outcome->error->message);
         put_assertion(&message, outcome->error->log);
     }
-    if (outcome->started && bindings_taint(request))
+    if (outcome->started && attachments_taint(request))
         bytes_put(&message, "; the buffers that it could write are tainted");
     fail(error, kind, NULL, "%s", message.data);
     error->log = outcome->error->log ? xstrdup(outcome->error->log) : NULL;
@@ -102,21 +102,21 @@ static void blame(struct request *request, const struct outcome *outcome) {
         job_fail_in_step(request->job, (uint32_t)outcome->step, error);
     bytes_free(&message);
     for (size_t i = 0; i < request->run.launch_count; i++)
-        request->residents[i]->faulted |= kind == KJIT_KERNEL_FAULT;
+        request->modules[i]->faulted |= kind == KJIT_KERNEL_FAULT;
     if (kind == KJIT_KERNEL_FAULT || kind == KJIT_TIMEOUT)
         strike(session);
 }
 
 static void retry_or_interrupt(struct request *request, const struct outcome *outcome) {
     request->suspect |= outcome->suspect;
-    if (bindings_allow_retry(request, outcome->last) && ++request->attempts < MOST_ATTEMPTS) {
+    if (attachments_allow_retry(request, outcome->last) && ++request->attempts < MOST_ATTEMPTS) {
         request->session->server->counters.retries++;
         return;
     }
     /* It cannot be tried alone, so its next run is. */
     for (size_t i = 0; i < request->run.launch_count; i++)
-        request->residents[i]->faulted |= outcome->suspect;
-    bool tainted = bindings_taint(request);
+        request->modules[i]->faulted |= outcome->suspect;
+    bool tainted = attachments_taint(request);
     fail(&request->error, KJIT_INTERRUPTED, NULL, "the job was cut off, since %s; %s",
          outcome->error->message,
          tainted ? "the buffers that it could write are tainted"
@@ -128,8 +128,8 @@ static void retry_or_interrupt(struct request *request, const struct outcome *ou
 static void land(struct request *request, const struct outcome *outcome) {
     struct run *run = &request->run;
     for (size_t i = 0; i < run->launch_count; i++) {
-        request->residents[i]->launches += request->job->repeat;
-        request->residents[i]->faulted = false;
+        request->modules[i]->launches += request->job->repeat;
+        request->modules[i]->faulted = false;
     }
     if (request->job && request->job->timed)
         request->step_us =
@@ -139,7 +139,7 @@ static void land(struct request *request, const struct outcome *outcome) {
             (struct blob){arena_copy(&run->arena, outcome->printed, outcome->printed_size),
                           outcome->printed_size};
     request->printed_more = outcome->printed_more;
-    bindings_heal(request);
+    attachments_heal(request);
     if ((!run->guarded || run_check_guards(run, &request->error)) && request->method->landed)
         request->method->landed(request);
 }

@@ -12,18 +12,17 @@
 enum { PARSE_ERROR = -32700, INVALID_REQUEST = -32600, METHOD_NOT_FOUND = -32601 };
 
 #define LARGEST_BATCH 4096
-#define NODE_BYTES 80 /* of a cJSON value, which may take as few as two bytes of text */
+#define NODE_BYTES 80     /* of a cJSON value, which may take as few as two bytes of text */
+#define PARSING_THREADS 4 /* in libuv's pool */
 
 struct batch {
     size_t unanswered, answered;
     struct bytes replies;
 };
 
-/* The most memory that parsing can take; long lists of numbers become doubles. */
+/* The text and what is read from it, at worst a double for every two bytes; nodes come on top. */
 static uint64_t parsed_size(const struct message *message) {
-    if (message->transport == FROM_RING_BINARY && message->size >= LARGE_BYTES)
-        return 2 * message->size;
-    return min_u64(message->size / 2, JSON_MAX_NODES) * NODE_BYTES + 6 * message->size;
+    return (message->transport == FROM_RING_BINARY ? 2 : 6) * (uint64_t)message->size;
 }
 
 static bool refuse_as(struct request *request, int code, const char *field, const char *message) {
@@ -87,6 +86,39 @@ static struct request *parse_flawed(cJSON *root, const struct error *flaw) {
     return request;
 }
 
+#define SNIFFED_BYTES 256
+
+/* The members before "params", which is where clients put the id and the method. */
+static cJSON *sniff_envelope(const char *text, size_t size) {
+    const char *params = size ? memmem(text, min_u64(size, SNIFFED_BYTES), "\"params\"", 8) : NULL;
+    char *head =
+        xasprintf("%.*s\"params\":{}}", params ? (int)(params - text) : 0, params ? text : "");
+    cJSON *envelope = json_parse(head, strlen(head), JSON_PLAIN, &(struct error){0});
+    free(head);
+    return envelope;
+}
+
+/* Reads only whom to answer, of a message that is refused as a whole. */
+static struct request *parse_start(enum transport transport, const char *text, size_t size,
+                                   const struct error *refusal) {
+    struct request *request = request_new();
+    struct wire_head head = {0};
+    if (transport == FROM_RING_BINARY) {
+        wire_get_head(&(struct wire_reader){text, text + size}, &head, &request->error);
+        request->method = &run_method;
+        request->wire_id = head.id;
+        request->notification = !head.id;
+    } else {
+        parse_envelope(request, sniff_envelope(text, size));
+        /* Its id may have come later; if it had none, what follows must still be skipped. */
+        request->maybe_notification = request->notification;
+        request->notification = false;
+        request->code = 0;
+    }
+    error_copy(&request->error, refusal);
+    return request;
+}
+
 static struct request *parse_batch(cJSON *list, const struct job_setting *setting) {
     struct request *requests = NULL;
     struct batch *batch = xcalloc(1, sizeof *batch);
@@ -100,19 +132,22 @@ static struct request *parse_batch(cJSON *list, const struct job_setting *settin
     return requests;
 }
 
-static struct request *parse_json(const struct message *message,
-                                  const struct job_setting *setting) {
+static struct request *parse_json(struct message *message, const struct job_setting *setting) {
     struct error error = {0};
-    cJSON *root = json_parse_suspect(message->text, message->size, JSON_PACK_NUMBERS, &error);
+    cJSON *root = json_parse_suspect(message->text, message->size, JSON_PACK_NUMBERS,
+                                     &message->nodes, &error);
     bool batch = cJSON_IsArray(root) && root->child;
     if (batch && cJSON_GetArraySize(root) > LARGEST_BATCH)
         fail(&error, KJIT_LIMIT, NULL, "a batch has at most %d requests", LARGEST_BATCH);
     if (batch && !error.kind)
         return parse_batch(root, setting);
-    struct request *request =
-        error.kind ? parse_flawed(root, &error) : parse_request(root, setting);
-    if (!root)
-        request->code = error.kind == KJIT_INVALID ? PARSE_ERROR : 0;
+    struct request *request;
+    if (!root && error.kind == KJIT_LIMIT)
+        request = parse_start(message->transport, message->text, message->size, &error);
+    else
+        request = error.kind ? parse_flawed(root, &error) : parse_request(root, setting);
+    if (!root && error.kind == KJIT_INVALID)
+        request->code = PARSE_ERROR;
     request->prev = request;
     return request;
 }
@@ -155,14 +190,15 @@ static struct request *parse_binary(struct message *message, const struct job_se
 }
 
 struct request *rpc_parse(struct message *message, const struct job_setting *setting) {
-    struct request *requests = message->transport == FROM_RING_BINARY
-                                   ? parse_binary(message, setting)
-                                   : parse_json(message, setting);
+    bool binary = message->transport == FROM_RING_BINARY;
+    message->nodes = binary ? 0 : message->nodes ? message->nodes : JSON_MAX_NODES;
+    struct request *requests =
+        binary ? parse_binary(message, setting) : parse_json(message, setting);
     for (struct request *request = requests; request; request = request->next) {
         request->transport = message->transport;
         request->large = message->size >= LARGE_BYTES;
     }
-    requests->prev->charged = parsed_size(message);
+    requests->prev->charged = parsed_size(message) + message->nodes * NODE_BYTES;
     bytes_free(&message->storage);
     return requests;
 }
@@ -215,6 +251,8 @@ void rpc_receive(struct session *session, struct message *message) {
         rpc_refuse(session, message->transport, message->text, message->size, &error);
         server_free_bytes(server, &message->storage);
     } else {
+        uint64_t spare = budget - server->message_memory - parsed_size(message);
+        message->nodes = min_u64(spare / PARSING_THREADS / NODE_BYTES + 1, JSON_MAX_NODES);
         struct parsing *parsing = xcalloc(1, sizeof *parsing);
         *parsing = (struct parsing){.session = session, .message = *message, .setting = setting};
         template_set_retain(setting.templates);
@@ -224,36 +262,10 @@ void rpc_receive(struct session *session, struct message *message) {
     }
 }
 
-#define SNIFFED_BYTES 256
-
-/* The members before "params", which is where clients put the id and the method. */
-static cJSON *sniff_envelope(const char *text, size_t size) {
-    const char *params = size ? memmem(text, min_u64(size, SNIFFED_BYTES), "\"params\"", 8) : NULL;
-    char *head =
-        xasprintf("%.*s\"params\":{}}", params ? (int)(params - text) : 0, params ? text : "");
-    cJSON *envelope = json_parse(head, strlen(head), JSON_PLAIN, &(struct error){0});
-    free(head);
-    return envelope;
-}
-
 void rpc_refuse(struct session *session, enum transport transport, const char *text, size_t size,
                 const struct error *error) {
-    struct request *request = request_new();
-    struct wire_head head = {0};
+    struct request *request = parse_start(transport, text, size, error);
     request->transport = transport;
-    if (transport == FROM_RING_BINARY) {
-        wire_get_head(&(struct wire_reader){text, text + size}, &head, &request->error);
-        request->method = &run_method;
-        request->wire_id = head.id;
-        request->notification = !head.id;
-    } else {
-        parse_envelope(request, sniff_envelope(text, size));
-        /* Its id may have come later; if it had none, what follows must still be skipped. */
-        request->maybe_notification = request->notification;
-        request->notification = false;
-        request->code = 0;
-    }
-    error_copy(&request->error, error);
     session_accept(session, request);
 }
 

@@ -10,6 +10,7 @@ struct message {
     size_t size;
     struct bytes storage;  /* holds the text of a large message, and is taken over */
     struct job_memo *memo; /* for a small one, or NULL */
+    size_t nodes; /* the most JSON values that there is memory for, or 0 for the usual limit */
 };
 
 void rpc_receive(struct session *session, struct message *message);

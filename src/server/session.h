@@ -65,8 +65,8 @@ struct request {
     enum cache_tier tier;
     struct gpu *gpu;
     struct run run;
-    struct binding *bindings;
-    struct resident **residents; /* one for each launch */
+    struct attachment *attachments;
+    struct gpu_module **modules; /* one for each launch */
     struct extent staging, scratch;
     uint64_t reply_bytes;
     bool reply_charged, staged;

@@ -114,7 +114,7 @@ static void add_memory(cJSON *object, const struct server *server) {
          gpu++) {
         device += gpu->device.bytes;
         pinned += gpu->host.bytes;
-        modules += HASH_CNT(by_id, gpu->residents_by_id);
+        modules += HASH_CNT(by_id, gpu->modules_by_id);
     }
     add_count(object, "device_bytes", device);
     add_count(object, "pinned_bytes", pinned);
@@ -160,18 +160,18 @@ static void add_clients(cJSON *list, const struct server *server) {
 static void add_kernels(cJSON *list, const struct supervisor *supervisor) {
     struct ranking busiest = {.capacity = LISTED_KERNELS};
     for (unsigned i = 0; i < supervisor->gpu_count; i++)
-        for (const struct resident *resident = supervisor->gpus[i].residents; resident;
-             resident = resident->hh.next)
-            rank(&busiest, resident, resident->launches);
+        for (const struct gpu_module *module = supervisor->gpus[i].modules; module;
+             module = module->hh.next)
+            rank(&busiest, module, module->launches);
     for (size_t i = 0; i < busiest.count; i++) {
-        const struct resident *resident = busiest.ranks[i].item;
+        const struct gpu_module *module = busiest.ranks[i].item;
         char key[DIGEST_HEX_SIZE];
-        digest_to_hex(&resident->key, key);
+        digest_to_hex(&module->key, key);
         cJSON *kernel = add_entry(list);
         cJSON_AddStringToObject(kernel, "kernel", key);
-        cJSON_AddStringToObject(kernel, "entry", resident->entry);
-        add_count(kernel, "device", resident->gpu->index);
-        add_count(kernel, "launches", resident->launches);
+        cJSON_AddStringToObject(kernel, "entry", module->entry);
+        add_count(kernel, "device", module->gpu->index);
+        add_count(kernel, "launches", module->launches);
     }
 }
 

@@ -127,10 +127,11 @@ static void divert_writes(struct request *trial, bool compared) {
             array->out = result && compared ? arena_printf(&run->arena, "\x01%zu", count++) : NULL;
         }
     }
-    for (struct binding *binding = trial->bindings; binding; binding = binding->next) {
-        binding->operand->value.array.into.handle = NULL;
-        binding->operand->into_address = 0;
-        binding->into = false;
+    for (struct attachment *attachment = trial->attachments; attachment;
+         attachment = attachment->next) {
+        attachment->operand->value.array.into.handle = NULL;
+        attachment->operand->into_address = 0;
+        attachment->into = false;
     }
 }
 

@@ -1,5 +1,6 @@
 /* Plans on their way through an executor, and what became of each when it died. */
 #include "base/log.h"
+#include "base/spin.h"
 #include "supervisor/internal.h"
 
 #include <stdatomic.h>
@@ -8,6 +9,7 @@
 #include <utlist.h>
 
 #define GLANCED_FLIGHTS 8
+#define WATCHDOG_MS 2000
 #define FIRST_PATIENCE_MS 5
 /* A fault nearly always shows within this, so a longer job need not keep the others out. */
 #define ALONE_AT_FIRST_MS 1000
@@ -80,6 +82,25 @@ bool lane_admit(struct lane *lane, enum company company) {
     return false;
 }
 
+/* The executor enforces timeouts itself, but not while it is stuck inside the driver. */
+static void on_watchdog(uv_timer_t *timer) {
+    struct gpu *gpu = CONTAINER_OF(timer, struct gpu, watchdog);
+    struct executor_process *process = gpu->dying ? gpu->dying : gpu->executor;
+    if (!gpu->flights) {
+        uv_timer_stop(timer);
+        return;
+    }
+    uint64_t longest_ms = 0,
+             watched_at_ms = atomic_load(&process->board->watched_at) / MILLISECONDS;
+    for (const struct flight *flight = gpu->flights; flight; flight = flight->next)
+        longest_ms = max_u64(longest_ms, flight->timeout_ms);
+    if (clock_ns() / MILLISECONDS >
+        max_u64(watched_at_ms, gpu->flights->sent_at_ms) + longest_ms + WATCHDOG_MS) {
+        log_error("device %u: the executor has stopped answering", gpu->index);
+        uv_process_kill(&process->handle, SIGKILL);
+    }
+}
+
 void lane_send(struct lane *lane, struct flight *flight, const struct run *run, uint32_t timeout_ms,
                bool clear_clean_area) {
     struct gpu *gpu = lane->gpu;
@@ -92,12 +113,16 @@ void lane_send(struct lane *lane, struct flight *flight, const struct run *run, 
     const struct plan *plan = (const struct plan *)(out->data + plan_at);
     *flight = (struct flight){.lane = lane,
                               .sequence = plan->sequence,
+                              .sent_at_ms = uv_now(gpu->supervisor->loop),
+                              .timeout_ms = timeout_ms,
                               .has_kernels = plan->most_blocks,
                               .needs_report =
                                   plan->timed || plan->prints || plan_has(plan, PLAN_DOWNLOAD)};
     /* With others queued behind it, they all go together at the end of the loop's turn. */
     if (!lane->flights)
         channel_flush(&gpu->executor->channel);
+    if (!uv_is_active((uv_handle_t *)&gpu->watchdog))
+        uv_timer_start(&gpu->watchdog, on_watchdog, WATCHDOG_MS / 4, WATCHDOG_MS / 4);
     DL_APPEND(gpu->flights, flight);
     DL_APPEND2(lane->flights, flight, lane_prev, lane_next);
 }

@@ -30,7 +30,7 @@ char *process_console(const struct executor_process *process);
 void supervisor_process_exited(struct executor_process *process, int64_t status, int signal);
 
 /* flights.c */
-void flights_done(struct gpu *gpu, const struct frame *news);
+void flights_done(struct gpu *gpu, const struct frame *frame);
 /* Lands the oldest flights on their marks alone, a hop sooner than their news. */
 bool flights_glance(struct gpu *gpu);
 void flights_failed(struct gpu *gpu, const struct failed_news *news);
@@ -45,7 +45,7 @@ void slabs_executor_lost(struct gpu *gpu);
 void slabs_mapped(struct gpu *gpu, const struct outcome_news *news, int fd);
 void slabs_released(struct gpu *gpu, uint64_t address);
 
-/* residents.c */
-void residents_loaded(struct gpu *gpu, const struct outcome_news *news);
-void residents_executor_lost(struct gpu *gpu);
-void residents_stop(struct gpu *gpu);
+/* modules.c */
+void gpu_modules_loaded(struct gpu *gpu, const struct outcome_news *news);
+void gpu_modules_executor_lost(struct gpu *gpu);
+void gpu_modules_stop(struct gpu *gpu);

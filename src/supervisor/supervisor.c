@@ -57,7 +57,7 @@ static void replace_executor(struct gpu *gpu) {
     gpu->opened = false;
     gpu->supervisor->restarts++;
     slabs_executor_lost(gpu);
-    residents_executor_lost(gpu);
+    gpu_modules_executor_lost(gpu);
     promote_standby(gpu);
 }
 
@@ -109,7 +109,7 @@ static void take_news(struct executor_process *process, const struct frame *news
     else if (news->kind == NEWS_OPENED)
         note_opened(process, (const struct outcome_news *)news->data);
     else if (news->kind == NEWS_LOADED && current)
-        residents_loaded(gpu, (const struct outcome_news *)news->data);
+        gpu_modules_loaded(gpu, (const struct outcome_news *)news->data);
     else if (news->kind == NEWS_RELEASED && current)
         slabs_released(gpu, ((const struct slab_order *)news->data)->address);
     else if (news->kind == NEWS_FAULT)
@@ -172,7 +172,7 @@ static void note_unexpected_exit(struct executor_process *process, int64_t statu
         gpu->opened = false;
         gpu->executor = NULL;
         slabs_executor_lost(gpu);
-        residents_executor_lost(gpu);
+        gpu_modules_executor_lost(gpu);
         if (++gpu->failed_starts < MOST_FAILED_STARTS)
             promote_standby(gpu);
         else
@@ -228,6 +228,7 @@ void supervisor_start(struct supervisor *supervisor) {
         struct gpu *gpu = &supervisor->gpus[i];
         *gpu = (struct gpu){.supervisor = supervisor, .index = i, .info = nominal[0]};
         uv_timer_init(supervisor->loop, &gpu->alone_timer);
+        uv_timer_init(supervisor->loop, &gpu->watchdog);
         ranges_give(&gpu->lane_ids, 0, MAX_LANES);
         slabs_start(gpu);
     }
@@ -248,9 +249,10 @@ void supervisor_stop(struct supervisor *supervisor) {
         gpu->executor = NULL;
         gpu->opened = false;
         uv_close((uv_handle_t *)&gpu->alone_timer, NULL);
+        uv_close((uv_handle_t *)&gpu->watchdog, NULL);
         bytes_free(&gpu->lane_ids.free);
         free(gpu->lanes);
         slabs_stop(gpu);
-        residents_stop(gpu);
+        gpu_modules_stop(gpu);
     }
 }

@@ -41,7 +41,7 @@ struct gpu {
     struct ranges lane_ids;
     struct lane **lanes; /* by id */
     struct lane *alone;  /* the lane that has claimed the device for one job */
-    uv_timer_t alone_timer;
+    uv_timer_t alone_timer, watchdog;
 
     struct space device, host;
     struct slab *slabs, *slabs_wanted;
@@ -49,7 +49,7 @@ struct gpu {
     uint64_t slabs_released;
     uv_timer_t trim_timer;
 
-    struct resident *residents, *residents_by_id, *unused_residents;
+    struct gpu_module *modules, *modules_by_id, *unused_modules;
     uint32_t last_module;
 };
 
@@ -72,7 +72,7 @@ struct supervisor {
 
 /* The caller has set the first five fields. */
 void supervisor_start(struct supervisor *supervisor);
-/* Every lane, extent and resident must have been given back. */
+/* Every lane, extent and module must have been given back. */
 void supervisor_stop(struct supervisor *supervisor);
 
 bool supervisor_poll(struct supervisor *supervisor);  /* true if there was news */
@@ -107,7 +107,8 @@ struct outcome {
 struct flight {
     struct flight *prev, *next, *lane_prev, *lane_next;
     struct lane *lane;
-    uint64_t sequence;
+    uint64_t sequence, sent_at_ms;
+    uint32_t timeout_ms;
     bool has_kernels;
     bool needs_report; /* the executor has more to do after its last kernel */
 };
@@ -162,24 +163,24 @@ char *extent_memory(const struct extent *extent); /* of acquired host memory */
 /* The slab's descriptor, for a client to map. That slab will serve no other owner. */
 int extent_export(const struct extent *extent, uint64_t *slab_bytes, uint64_t *offset);
 
-/* Modules: residents.c */
+/* Modules: modules.c */
 
 /* A kernel's module on one GPU. It holds no reference, so the kernel can leave the memory cache. */
-struct resident {
+struct gpu_module {
     struct digest key;
     struct gpu *gpu;
-    uint32_t module; /* 0 while no executor has been told to load it */
+    uint32_t id; /* 0 while no executor has been told to load it */
     bool loaded;
     bool faulted; /* its last launch brought the device down */
     struct error *failure;
     unsigned users;
     uint64_t launches;
     char entry[64];
-    struct resident *prev, *next;
+    struct gpu_module *prev, *next;
     UT_hash_handle hh, by_id;
 };
 
-struct resident *resident_acquire(struct gpu *gpu, const struct kernel *kernel);
-enum readiness resident_load(struct resident *resident, const struct kernel *kernel,
-                             struct error *error);
-void resident_release(struct resident *resident); /* takes NULL */
+struct gpu_module *gpu_module_acquire(struct gpu *gpu, const struct kernel *kernel);
+enum readiness gpu_module_load(struct gpu_module *module, const struct kernel *kernel,
+                               struct error *error);
+void gpu_module_release(struct gpu_module *module); /* takes NULL */

@@ -566,6 +566,19 @@ static void a_dead_daemon_fails_every_request(UNUSED void **state) {
     kjit_job_free(job);
 }
 
+static void a_slow_reader_gets_a_large_reply_from_a_stopping_daemon(UNUSED void **state) {
+    char buffer[KJIT_HANDLE_SIZE], params[256];
+    assert_ok(kjit_buffer_create(client, kjit_vector(KJIT_U8, NULL, 30000000), NULL, buffer));
+    snprintf(params, sizeof params, "{\"buffer\":\"%s\",\"encoding\":\"base64\"}", buffer);
+    assert_ok(kjit_submit_call(client, "buffer.read", params, 1));
+    assert_int_equal(kill(atoi(getenv("KJIT_TEST_DAEMON_PID")), SIGTERM), 0);
+    usleep(500000); /* until the ring is full and the daemon asleep */
+    kjit_result *result;
+    assert_ok(kjit_poll(client, -1, &result));
+    assert_true(strlen(kjit_result_json(result)) > 40000000);
+    kjit_result_free(result);
+}
+
 static int connect_client(UNUSED void **state) {
     return kjit_connect(NULL, &client) != KJIT_OK;
 }
@@ -597,6 +610,7 @@ int main(int argc, char **argv) {
         TEST(closing_leaves_no_descriptor),
         TEST(a_forked_child_is_refused_and_harms_nothing),
         TEST(a_dead_daemon_fails_every_request),
+        TEST(a_slow_reader_gets_a_large_reply_from_a_stopping_daemon),
     };
     if (!getenv("KJIT_TEST_DAEMON_PID"))
         return fputs("test_library.py runs this, with a daemon that it may kill\n", stderr), 2;
