@@ -101,8 +101,14 @@ __KJIT_HOOK(void, __tsan_vptr_update, ) {}
 __KJIT_HOOK(void, __tsan_init, ) {}
 #endif
 
-// Each parameter is at its offset in the launch's block.
+// Each parameter is at its offset in the launch's block, which is aligned to 16 bytes at most.
+template <class Param> struct __kjit_argument {
+    alignas(Param) char bytes[sizeof(Param)];
+    __kjit_argument(const char *from) {
+        __builtin_memcpy(bytes, from, sizeof bytes);
+    }
+};
 template <size_t... Offsets, class... Params>
 inline void __kjit_call(void (*kernel)(Params...), const char *params) {
-    kernel(*(Params *)(params + Offsets)...);
+    kernel(*(Params *)__kjit_argument<Params>(params + Offsets).bytes...);
 }
