@@ -124,10 +124,11 @@ def test_systemd_accepts_the_units(prefix, scope, tmp_path):
     assert done.returncode == 0 and "kjitd" not in done.stderr, done.stderr
 
 
-def test_promtool_accepts_the_metrics(daemon, client):
+def test_promtool_accepts_the_metrics(start_daemon):
     require("promtool")
     source = "template <char C> __global__ void k() {}"
-    client.call("run", source=source, entry="k<'\"'>", grid=1, block=1)
+    daemon = start_daemon()
+    daemon.call("run", source=source, entry="k<'\"'>", grid=1, block=1)
     metrics = daemon.cli("stats", "--prometheus").stdout
     assert r"""entry="k<'\"'>",""" in metrics
     run("promtool", "check", "metrics", input=metrics)
