@@ -12,6 +12,7 @@ from report import AFFINE, AFFINE_JOB
 
 Arrays = dict[str, np.ndarray]
 
+PLAIN = "#define OFFSET 3\n"
 SHIFT = """__global__ void shift(const float *x, float *y, int n) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < n) y[i] = x[i] + OFFSET;
@@ -66,7 +67,8 @@ def shift_case(name: str, x: np.ndarray, preamble: str, **keys: Any) -> Case:
     """A user's kernel, after a preamble that defines OFFSET as 3."""
     args = [{"var": "x"}, {"shape": x.shape, "out": "y"}, x.size]
     job = {"source": preamble + SHIFT, "entry": "shift", "threads": x.size, "block": 192}
-    return Case(name, {**job, "args": args, **keys}, {"x": x}, lambda xp, x: x + 3, not keys)
+    plain = preamble == PLAIN  # CuPy's sum would do none of a long source's work
+    return Case(name, {**job, "args": args, **keys}, {"x": x}, lambda xp, x: x + 3, plain)
 
 
 def source_cases(x: np.ndarray, folder: Path) -> Iterator[Case]:
@@ -85,7 +87,7 @@ def job_cases(large_shape: tuple[int, int], folder: Path) -> Iterator[Case]:
     random = np.random.default_rng()
     small, large, taps = (random.random(s, np.float32) for s in [(7, 11), large_shape, (3, 7)])
     for x in small, large:
-        for case in *template_cases(x, taps), shift_case("a kernel", x, "#define OFFSET 3\n"):
+        for case in *template_cases(x, taps), shift_case("a kernel", x, PLAIN):
             case.name += f", {x.shape[0]} × {x.shape[1]}"
             yield case
     yield from source_cases(small, folder)

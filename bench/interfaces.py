@@ -69,7 +69,7 @@ class Interfaces:
     def libkjit(self, workload: str, **described: Any) -> tuple[np.ndarray, bytes]:
         (self.folder / "case.json").write_text(json.dumps(described))
         with self.bench.start_client(program="replay") as contestant:
-            samples = contestant.measure(workload, seconds=SECONDS)
+            samples = contestant.measure(workload, seconds=3 * SECONDS)
         return samples, (self.folder / "answer").read_bytes()
 
     def command(self, line: str) -> bytes:

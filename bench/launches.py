@@ -33,7 +33,7 @@ def latency(bench: Bench) -> Iterator[Row]:
     count = 10_000 if ON_GPU else 100
     peers = bench.peers(launchers, count=count)
     for way, workload, times in ("back to back", "burst", 1), ("by repeat", "repeat", 3):
-        samples = bench.kjit(workload, count=count, seconds=0.8 / times)
+        samples = bench.kjit(workload, count=count, seconds=1 / times)
         floor = bench.floor(workload, count=count)
         work = f"{count:,} launches {way}, each"
         yield Row(work, samples, floor, peers, [Faster(times, "cuda.core")])
