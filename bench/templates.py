@@ -118,6 +118,7 @@ class Contest:
         count = math.prod(shape) + self.offset
         pool, tensor = self.pools.get((name, kind), (None, None))
         if pool is None or pool.size < count:
+            self.release_caches()
             pool = self.client.zeros(count + 16, kind)
             tensor = self.torch and self.torch.from_dlpack(pool)
             self.pools[name, kind] = pool, tensor
@@ -126,6 +127,13 @@ class Contest:
         view = pool.view(shape, self.offset)
         self.views[id(view)] = view, self.torch and tensor[self.offset : count].view(shape)
         return view
+
+    def release_caches(self) -> None:
+        """The peers keep all the memory that they ever took."""
+        if self.torch:
+            self.torch.cuda.empty_cache()
+        if self.cupy:
+            self.cupy.get_default_memory_pool().free_all_blocks()
 
     def input(self, name: str, kind: str, shape: Shape) -> Any:
         low, high = value_range(kind)
@@ -225,6 +233,8 @@ class Contest:
                 unable.append(peer)
         row.note = f"no right result from {', '.join(unable)}" if unable else ""
         self.views.clear()
+        if moved > 2**31:
+            self.release_caches()
         return row
 
     def reverse(self, kind: str, shape: Shape) -> Work:

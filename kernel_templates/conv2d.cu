@@ -103,7 +103,7 @@ __device__ __forceinline__ void filter_pixels(const T *x, Real *y, Index height,
         Index at = lesser(first + k * BLOCK, count - 1);
         windows[k] = Window::around(x, height, width, at / width, at % width);
     }
-#pragma unroll 1
+#pragma unroll(FILTER_HEIGHT <= 3 ? 3 : 1)
     for (int down = 0; down < FILTER_HEIGHT; down++)
 #pragma unroll(FILTER_WIDTH <= 3 ? 3 : 1)
         for (int tap = 0; tap < FILTER_WIDTH; tap++)

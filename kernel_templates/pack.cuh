@@ -41,6 +41,17 @@ template <int N, class V> __device__ int misalignment(const V *address) {
     return Unsigned(address) / sizeof(V) % N;
 }
 
+// After its last use, a line of the cache makes way before those that are still wanted.
+enum Use { ANY_USE, LAST_USE };
+
+template <Use USE = ANY_USE, int N = PER_PACK>
+__device__ __forceinline__ Pack<T, N> load_aligned(const T *first) {
+    if constexpr (USE == LAST_USE && N == PER_PACK)
+        return from_bits<Pack<T>>(__ldcs(reinterpret_cast<const uint4 *>(first)));
+    else
+        return *reinterpret_cast<const Pack<T, N> *>(first);
+}
+
 // x[at] to x[at + N - 1], with `pad` for those outside x[0] to x[n - 1].
 template <int N = PER_PACK>
 __device__ __forceinline__ Pack<T, N> load_pack(const T *x, Index at, Index n, T pad) {
@@ -53,7 +64,7 @@ __device__ __forceinline__ Pack<T, N> load_pack(const T *x, Index at, Index n, T
         return Loaded::of([&](int i) { return i >= low && i < high ? first[i] : pad; });
     }
     if (misalignment<N>(first) == 0)
-        return *reinterpret_cast<const Loaded *>(first);
+        return load_aligned<ANY_USE, N>(first);
     if constexpr (Loaded::NARROW && sizeof(Loaded) == 16) {
         // Five words cover it. None is read unless it holds a byte of the pack.
         int skip = Unsigned(first) % 4;
@@ -69,18 +80,14 @@ __device__ __forceinline__ Pack<T, N> load_pack(const T *x, Index at, Index n, T
 }
 
 // The packs at `at`, `at + step` and so on, where `step` is a multiple of N.
-template <bool EVICT = false, int N, int COUNT>
+template <Use USE = ANY_USE, int N, int COUNT>
 __device__ __forceinline__ void load_packs(Pack<T, N> (&packs)[COUNT], const T *x, Index at,
                                            int step, Index n, T pad = T(0.0f)) {
     Index end = at + (COUNT - 1) * step;
     if (lesser(at, end) >= 0 && greater(at, end) + N <= n && misalignment<N>(x + at) == 0) {
 #pragma unroll
         for (int k = 0; k < COUNT; k++)
-            if constexpr (EVICT && sizeof(Pack<T, N>) == 16)
-                packs[k] = from_bits<Pack<T, N>>(
-                    __ldcs(reinterpret_cast<const uint4 *>(x + at + k * step)));
-            else
-                packs[k] = *reinterpret_cast<const Pack<T, N> *>(x + at + k * step);
+            packs[k] = load_aligned<USE, N>(x + at + k * step);
     } else {
 #pragma unroll
         for (int k = 0; k < COUNT; k++)
@@ -89,10 +96,10 @@ __device__ __forceinline__ void load_packs(Pack<T, N> (&packs)[COUNT], const T *
 }
 
 // Writes what falls inside y[0] to y[n - 1].
-template <bool EVICT = false, class V, int N>
+template <Use USE = ANY_USE, class V, int N>
 __device__ __forceinline__ void store_pack(V *y, Index at, Index n, const Pack<V, N> &pack) {
     if (at >= 0 && at + N <= n && misalignment<N>(y + at) == 0) {
-        if constexpr (EVICT)
+        if constexpr (USE == LAST_USE)
             __stcs(reinterpret_cast<uint4 *>(y + at), from_bits<uint4>(pack));
         else
             *reinterpret_cast<Pack<V, N> *>(y + at) = pack;

@@ -1,8 +1,9 @@
-// Running sums in one pass. Each block keeps its tile in registers while it learns the sum of the
-// tiles before it.
+// Running sums in one pass over memory. A block adds up one tile and posts the sum. It then scans
+// the tile `lag` places back, which is still in the cache, and whose predecessors have long since
+// posted theirs. A short array has no lag: its blocks wait, with their tiles in registers.
 //
-// Tile t posts one sum: its own, or if t ends in k digits of 31 (base 32), that of the 32^k tiles
-// that it completes. What precedes a tile is then at most 31 posts for each of its digits. No block
+// Tile t posts its own sum, or if t ends in k digits of 31 (base 32), that of the 32^k tiles that
+// it completes. What precedes a tile is then at most 31 posts for each of its digits. No block
 // waits on a chain of others, and the order of the additions is fixed, so floats are repeatable.
 #include "fold.cuh"
 #include "pack.cuh"
@@ -73,8 +74,7 @@ __device__ __forceinline__ Pack<Sum> scan_packs(const Pack<T, N> &pack, Total &c
     return sums;
 }
 
-template <int COUNT>
-__device__ __forceinline__ Total warp_sum_of(const Pack<T, N> (&packs)[COUNT]) {
+__device__ __forceinline__ Total warp_sum_of(const Pack<T, N> *packs) {
     Subtotal sum = 0;
 #pragma unroll
     for (int k = 0; k < PACKS; k++)
@@ -82,52 +82,66 @@ __device__ __forceinline__ Total warp_sum_of(const Pack<T, N> (&packs)[COUNT]) {
     return fold_lanes<Add>(Total(sum));
 }
 
+__device__ __forceinline__ void post_sum(Post *posts, unsigned tile, const Pack<T, N> *packs) {
+    __shared__ Total warp_sums[WARPS];
+    int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    Total sum = warp_sum_of(packs);
+    if (lane == 0)
+        warp_sums[warp] = sum;
+    __syncthreads();
+    if (warp != WARPS - 1)
+        return;
+    sum = fold_lanes<Add>(lane < WARPS ? warp_sums[lane] : 0);
+    for (int level = 0; (tile >> level) % 32 == 31; level += 5)
+        sum += sum_before(posts, tile, level);
+    if (lane == 0)
+        posts[tile].send(sum);
+}
+
+// The sum of all the elements before this warp's. Each warp looks up one digit's posts.
+__device__ __forceinline__ Total carry_into(const Post *posts, unsigned tile,
+                                            const Pack<T, N> *packs) {
+    __shared__ Total warp_sums[WARPS], earlier_sums[WARPS];
+    int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    Total earlier = 0;
+    for (int level = 5 * warp; level < 32 && tile >> level; level += 5 * WARPS)
+        earlier += sum_before(posts, tile, level);
+    Total own = warp_sum_of(packs);
+    if (lane == 0) {
+        warp_sums[warp] = own;
+        earlier_sums[warp] = earlier;
+    }
+    __syncthreads();
+    return fold_lanes<Add>((lane < WARPS ? earlier_sums[lane] : 0) +
+                           (lane < warp ? warp_sums[lane] : 0));
+}
+
 __global__ void __launch_bounds__(BLOCK, 1024 / BLOCK)
     scan(const T *__restrict__ x, Sum *__restrict__ y, Index n, unsigned lag, Unsigned *words,
          unsigned *ticket) {
-    __shared__ Total ahead_sums[WARPS], own_sums[WARPS], earlier_sums[WARPS];
     Post *posts = reinterpret_cast<Post *>(words);
     int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    unsigned tiles = gridDim.x - lag, ahead = blockIdx.x, own = ahead - lag;
-    auto start_of = [&](unsigned tile) {
-        return ((Index(tile) * WARPS + warp) * PACKS * 32 + lane) * N - misalignment<N>(y);
+    unsigned tiles = gridDim.x - lag, ahead = blockIdx.x, tile = ahead - lag;
+    auto start_of = [&](Index number) {
+        return ((number * WARPS + warp) * PACKS * 32 + lane) * N - misalignment<N>(y);
     };
     Pack<T, N> packs[PACKS];
-
-    if (ahead + 1 < tiles) {
+    bool posting = ahead + 1 < tiles; // nothing reads the last tile's sum
+    if (posting) {
         load_packs(packs, x, start_of(ahead), 32 * N, n);
-        Total sum = warp_sum_of(packs);
-        if (lane == 0)
-            ahead_sums[warp] = sum;
-        __syncthreads();
-        if (warp == WARPS - 1) {
-            sum = fold_lanes<Add>(lane < WARPS ? ahead_sums[lane] : 0);
-            for (int level = 0; (ahead >> level) % 32 == 31; level += 5)
-                sum += sum_before(posts, ahead, level);
-            if (lane == 0)
-                posts[ahead].send(sum);
-        }
+        post_sum(posts, ahead, packs);
     }
     if (ahead < lag)
         return;
 
-    Index at = start_of(own);
-    if (lag || ahead + 1 == tiles)
-        load_packs<HINT == 2>(packs, x, at, 32 * N, n);
-    Total earlier = 0;
-    for (int level = 5 * warp; level < 32 && own >> level; level += 5 * WARPS)
-        earlier += sum_before(posts, own, level);
-    Total sum = warp_sum_of(packs);
-    if (lane == 0)
-        own_sums[warp] = sum, earlier_sums[warp] = earlier;
-    __syncthreads();
-    Total carry = fold_lanes<Add>((lane < WARPS ? earlier_sums[lane] : 0) +
-                                  (lane < warp ? own_sums[lane] : 0));
-
+    Index at = start_of(tile);
+    if (lag || !posting)
+        load_packs<LAST_USE>(packs, x, at, 32 * N, n);
+    Total carry = carry_into(posts, tile, packs);
     bool last = threadIdx.x == 0 && tiles > 1 && atomicInc(ticket, tiles - 1) == tiles - 1;
 #pragma unroll
     for (int k = 0; k < PACKS; k++)
-        store_pack<HINT != 0>(y, at + k * 32 * N, n, scan_packs(packs[k], carry));
+        store_pack<LAST_USE>(y, at + k * 32 * N, n, scan_packs(packs[k], carry));
     // The last block to have read its posts wipes them all, for the next launch.
     if (warp == 0 && __any_sync(ALL_LANES, last))
         for (Index i = lane; i < Index(tiles) * Post::WORDS; i += 32)

@@ -174,7 +174,7 @@ def test_reduce_through_several_levels_of_blocks(run, rng):
 
 
 def test_reduce_of_nothing(run, client):
-    for shape in [(0, 3), (3, 0), (0, 0)]:
+    for shape in [(0, 3), (3, 0), (0, 0), (0, 5000), (5000, 0)]:
         for axis in (0, 1, "both"):
             check_reduce(run, np.zeros(shape, np.uint16), "u16", "sum", axis)
     check_reduce(run, np.zeros((3, 0), np.float32), "f32", "min", 0)
@@ -207,9 +207,9 @@ def test_scan(run, rng, kind, exclusive):
 
 
 def test_scan_of_more_tiles_than_two_digits_count(run, rng):
-    for _ in range(2):  # the second finds what the first left behind
-        x = random_array(rng, "i64", 256 * 1100)
-        check_scan(run, x, "i64", False, {"block": 64, "defines": {"PACKS": 2}})
+    for n in (256 * 70, 256 * 2100):  # the second lags, and finds what the first left behind
+        x = random_array(rng, "i64", n)
+        check_scan(run, x, "i64", False, {"block": 64, "defines": {"PACKS": 2, "LAG_MIB": 4}})
 
 
 # One bin; several copies of each; one copy, in opt-in memory; two slices; too many for slices.

@@ -212,7 +212,7 @@ static bool make_array(struct expansion *e, const struct array_rule *rule) {
     struct shape shape = rule->count.given ? (struct shape){1, {multiply(e, &rule->count, 0)}}
                                            : shape_of(e, &rule->shape);
     kjit_type type = (kjit_type)number_of(e, rule->type);
-    if (binding->set)
+    if (binding->set || (rule->count.given && symbol->field))
         return REFUSE(e, "template", "%s.json makes \"%s\" twice", template_of(e), symbol->name);
     if (!check_set(e) || !(shape_check(&shape, e->bound.error) || fail_at(e->bound.error, "args")))
         return false;

@@ -76,8 +76,8 @@ static void bind_types(struct bindings *b) {
     if (!type)
         type = KJIT_F64;
     kjit_type math = type == KJIT_F64 ? KJIT_F64 : KJIT_F32;
-    for (symbol_id id = 1; id < SYMBOL_T; id++)
-        bind_number(b, id, id);
+    for (int id = 1; id < SYMBOL_T; id++)
+        bind_number(b, (symbol_id)id, (uint64_t)id);
     bind_number(b, SYMBOL_T, type);
     bind_number(b, SYMBOL_SUM,
                 type_is_float(type)      ? math
