@@ -77,25 +77,47 @@ const char *decimal_scan(const char *text, double *value) {
     return next;
 }
 
-/* The positive value to `count` or one more digits, as *digits × 10^result. */
-static int approximate(double value, int count, uint64_t *digits) {
-    int exponent = (int)floor(log10(value)) - (count - 1);
-    if (abs(exponent) <= LAST_POWER) {
-        *digits = (uint64_t)(scaled(value, -exponent) + 0.5L);
-        return exponent;
+/* The positive value's neighbour in its own type, one step up or down. */
+static double neighbour(double value, bool single, int step) {
+    union {
+        float value;
+        int32_t bits;
+    } narrow = {(float)value};
+    union {
+        double value;
+        int64_t bits;
+    } wide = {value};
+    narrow.bits += step;
+    wide.bits += step;
+    return single ? narrow.value : wide.value;
+}
+
+/* Finds *digits × 10^result, with few digits, between the midpoints to the value's neighbours. */
+static int shorten(double value, bool single, uint64_t *digits) {
+    int binary;
+    frexp(value, &binary);
+    /* 1233 / 4096 is just under log10(2). This scales the value to 10 or 18 digits, or one fewer.
+     */
+    int exponent = (binary * 1233 + 4096 * 400) / 4096 - 400 - (single ? 9 : 17);
+    long double scale = abs(exponent) <= LAST_POWER ? scaled(1, -exponent) : powl(10, -exponent);
+    long double below = value - neighbour(value, single, -1),
+                above = neighbour(value, single, 1) - value;
+    long double middle = value * scale, slack = middle * (single ? 0x1p-50L : 0x1p-61L);
+    uint64_t low = (uint64_t)(int64_t)(middle - below * scale / 2 + slack) + 1;
+    uint64_t high =
+        (uint64_t)(int64_t)(middle + (isinf(above) ? below : above) * scale / 2 - slack);
+    uint64_t nearest = (uint64_t)(int64_t)middle, rounding = 0;
+    for (; (low + 9) / 10 <= high / 10; exponent++) {
+        low = (low + 9) / 10;
+        high /= 10;
+        rounding = nearest % 10 >= 5;
+        nearest /= 10;
     }
-    char text[48];
-    snprintf(text, sizeof text, "%.*e", count - 1, value);
-    const char *next = text;
-    for (*digits = 0; *next != 'e'; next++)
-        if (is_digit(*next))
-            *digits = *digits * 10 + (uint64_t)(*next - '0');
-    return (int)strtol(next + 1, NULL, 10) - (count - 1);
+    *digits = min_u64(max_u64(nearest + rounding, low), high);
+    return exponent;
 }
 
 static size_t lay_out(uint64_t digits, int exponent, char *text) {
-    for (; digits % 10 == 0; digits /= 10)
-        exponent++;
     char figures[20], *next = text;
     int count = (int)format_u64(digits, figures), point = count + exponent;
     if (point <= 0 && point > -4) {
@@ -123,11 +145,7 @@ size_t decimal_print(double value, bool single, char *text) {
         return (size_t)((char *)mempcpy(text, "-0.0", 4) - text);
     if (value < 0x1p53 && value == (double)(int64_t)value)
         return sign + format_u64((uint64_t)value, text + sign);
-    for (int count = single ? FLT_DIG : DBL_DIG;; count++) {
-        uint64_t digits;
-        int exponent = approximate(value, count, &digits);
-        double read_back = compose(digits, exponent);
-        if (single ? (float)read_back == (float)value : read_back == value)
-            return sign + lay_out(digits, exponent, text + sign);
-    }
+    uint64_t digits;
+    int exponent = shorten(value, single, &digits);
+    return sign + lay_out(digits, exponent, text + sign);
 }

@@ -89,7 +89,7 @@ void bytes_put_u64(struct bytes *bytes, uint64_t value) {
 
 size_t format_u64(uint64_t value, char digits[20]) {
     size_t count = 1;
-    for (uint64_t rest = value; rest >= 10; rest /= 10)
+    for (uint64_t power = 10; count < 20 && value >= power; power *= 10)
         count++;
     for (size_t i = count; i-- > 0; value /= 10)
         digits[i] = (char)('0' + value % 10);

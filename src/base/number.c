@@ -110,7 +110,13 @@ struct number number_load(kjit_type type, const void *element) {
         float f32;
         double f64;
     } raw = {0};
-    memcpy(&raw, element, type_size(type));
+    /* A copy of a size that the compiler knows is one instruction. */
+    if (type_size(type) == 8)
+        memcpy(&raw, element, 8);
+    else if (type_size(type) == 4)
+        memcpy(&raw, element, 4);
+    else
+        memcpy(&raw, element, type_size(type));
     if (type_is_float(type))
         return (struct number){NUMBER_REAL, .real = type == KJIT_F64 ? raw.f64
                                                     : type == KJIT_F32

@@ -207,9 +207,11 @@ static bool take_output(kjit_result *request, const char *name, const struct arr
     return true;
 }
 
-static bool take_success(kjit_result *request, const struct frame *frame) {
+static bool take_success(kjit_client *client, kjit_result *request, const struct frame *frame) {
     struct wire_reader reader = {frame->data, frame->data + frame->size};
-    if (request->keep) {
+    if (request->keep && frame->size >= MIB) {
+        request->reply = channel_take_inbox(&client->channel);
+    } else if (request->keep) {
         if (!reserve(request, &request->reply, frame->size))
             return true;
         bytes_append(&request->reply, frame->data, frame->size);
@@ -263,8 +265,8 @@ void request_take_frame(kjit_client *client, const struct frame *frame) {
     kjit_result *request = frame->kind == WIRE_RESULT && wire_get_head(&reader, &head, &error)
                                ? find_pending(client, head.id)
                                : NULL;
-    if (request &&
-        (head.form == WIRE_SUCCESS ? take_success(request, frame) : take_failure(request, &head)))
+    if (request && (head.form == WIRE_SUCCESS ? take_success(client, request, frame)
+                                              : take_failure(request, &head)))
         finish(client, request);
     else
         reject_reply(client);

@@ -5,6 +5,7 @@
 #include "compile/messages.h"
 
 #include <inttypes.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -58,7 +59,7 @@ struct worker {
 #define ROOM_FOR_JOBS_MS 100
 
 struct compile_pool {
-    uint64_t cores, crowded_until;
+    uint64_t crowded_until;
     uv_loop_t *loop;
     const struct compile_limits *limits;
     char *scratch_dir;
@@ -400,32 +401,42 @@ static void dispatch(struct worker *worker, struct task *task) {
 }
 
 /* Hands out tasks, and brings the number of workers to what the limits say. Calls no `done`. */
-void compile_pool_make_room(struct compile_pool *pool) {
-    pool->crowded_until = uv_now(pool->loop) + ROOM_FOR_JOBS_MS;
+/* However niced, a worker keeps its core for a slice of milliseconds, and a launch takes ten
+ * microseconds. So while jobs run, the front, the executor and a client or two get cores that no
+ * worker may use. */
+static void confine(const struct worker *worker) {
+    const struct compile_pool *pool = worker->pool;
+    cpu_set_t cores;
+    sched_getaffinity(0, sizeof cores, &cores);
+    uint64_t spared = uv_now(pool->loop) < pool->crowded_until
+                          ? min_u64(CORES_FOR_JOBS, (uint64_t)CPU_COUNT(&cores) / 2)
+                          : 0;
+    for (int core = CPU_SETSIZE - 1; spared; core--) {
+        spared -= CPU_ISSET(core, &cores) != 0;
+        CPU_CLR(core, &cores);
+    }
+    sched_setaffinity(worker->process.pid, sizeof cores, &cores);
 }
 
-/* However niced, a worker keeps its core for a slice of milliseconds, and a launch takes ten
- * microseconds. So the front, the executor and two clients get cores that no worker is on. */
-static uint64_t most_at_once(const struct compile_pool *pool) {
-    if (uv_now(pool->loop) >= pool->crowded_until)
-        return UINT64_MAX;
-    return pool->cores - min_u64(CORES_FOR_JOBS, pool->cores / 2);
+void compile_pool_make_room(struct compile_pool *pool) {
+    bool was_crowded = uv_now(pool->loop) < pool->crowded_until;
+    pool->crowded_until = uv_now(pool->loop) + ROOM_FOR_JOBS_MS;
+    for (const struct worker *worker = pool->workers; worker && !was_crowded; worker = worker->next)
+        if (worker->task)
+            confine(worker);
 }
 
 static void employ_workers(struct compile_pool *pool) {
     uint64_t wanted = compiler_works(pool) ? max_u64(pool->limits->workers, 1) : 1, count = 0;
-    uint64_t openings = most_at_once(pool);
     struct worker *worker;
-    DL_FOREACH (pool->workers, worker)
-        openings -= openings && worker->task;
     DL_FOREACH (pool->workers, worker) {
         bool idle = worker->state == WORKER_READY && !worker->task && !worker->writing;
         if (idle &&
             (count >= wanted || !digest_equal(&worker->fingerprint, &pool->compiler.fingerprint))) {
             end_worker(worker);
-        } else if (idle && pool->queues && openings) {
+        } else if (idle && pool->queues) {
+            confine(worker);
             dispatch(worker, dequeue(pool));
-            openings--;
         }
         count += worker->state != WORKER_ENDING;
     }
@@ -449,7 +460,7 @@ struct compile_pool *compile_pool_start(uv_loop_t *loop, const struct compile_li
                                   .scratch_dir = path_beside(NULL, scratch_dir),
                                   .on_compiler = on_compiler,
                                   .context = context,
-                                  .cores = uv_available_parallelism(),
+
                                   .open_handles = 2};
     uv_timer_init(loop, &pool->watch);
     uv_timer_init(loop, &pool->respawn);

@@ -91,7 +91,7 @@ static void report_done(struct executor *executor, struct lane *lane, const stru
     bytes_free(&printed);
 }
 
-/* Learns from the groups that have ended. Several at once are each taken to have used all the time.
+/* Learns from the groups that have ended. Those that are seen at once share the time.
  */
 static bool pass_marks(struct executor *executor, struct lane *lane, uint64_t mark) {
     uint32_t passed = (uint32_t)(mark - lane->marks_passed) & MARK_TICK_MASK;
@@ -99,7 +99,7 @@ static bool pass_marks(struct executor *executor, struct lane *lane, uint64_t ma
     for (uint32_t i = 0; i < passed; i++) {
         const struct group *group = &lane->groups[lane->marks_passed++ % MAX_MARKS];
         lane->ops_outstanding -= group->ops;
-        lane->iteration_ns += elapsed;
+        lane->iteration_ns += elapsed / passed;
         if (!group->iterations)
             continue;
         uint64_t each = lane->iteration_ns / group->iterations;

@@ -139,19 +139,34 @@ static void put_sets(struct writer *writer, const struct launch *launch,
     }
 }
 
-static void put_variables(struct writer *writer, const struct launch *launch) {
-    put_sets(writer, launch, launch->constants, launch->constant_count, false);
-    put_sets(writer, launch, launch->inits, launch->init_count, true);
-}
-
 static void put_reset(struct writer *writer, const struct launch *launch, uint32_t variable) {
     put_op(writer, (struct plan_op){PLAN_RESET_VARIABLE, .module = launch->module, .to = variable},
            0);
 }
 
-/* Constants are put back after use, so a launch that sets none has nothing to do. */
-static void put_constants_back(struct writer *writer, const struct launch *launch) {
+static bool sets_whole(const struct launch *launch, const struct variable *variable) {
     for (uint32_t i = 0; i < launch->constant_count; i++)
+        if (strcmp(launch->constants[i].name, variable->name) == 0)
+            return launch->constants[i].operand->placement->size == variable->bytes;
+    return false;
+}
+
+/* A user's kernel has its constants put back after use, so a launch that sets none has nothing to
+ * do. A template sets its own every time and leaves them, and a key may name a template's kernel.
+ */
+static void put_variables(struct writer *writer, const struct launch *launch) {
+    const struct kernel *kernel = launch->kernel;
+    for (uint32_t i = 0;
+         i < kernel->variable_count && (launch->from_template || !launch->spec->source); i++)
+        if (kernel->variables[i].kind == VARIABLE_CONSTANT &&
+            !sets_whole(launch, &kernel->variables[i]))
+            put_reset(writer, launch, i);
+    put_sets(writer, launch, launch->constants, launch->constant_count, false);
+    put_sets(writer, launch, launch->inits, launch->init_count, true);
+}
+
+static void put_constants_back(struct writer *writer, const struct launch *launch) {
+    for (uint32_t i = 0; i < launch->constant_count && !launch->from_template; i++)
         put_reset(writer, launch, variable_index(launch->kernel, launch->constants[i].name, false));
 }
 

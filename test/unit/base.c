@@ -49,9 +49,17 @@ static void every_type_prints_what_reads_back(void **unused) {
 
 static void decimals_are_short(void **unused) {
     (void)unused;
-    static const char *const texts[] = {
-        "0.1",    "0.30000000000000004",   "-0.0", "40", "1e22", "1e-7", "0.00025",
-        "1234.5", "1.7976931348623157e308"};
+    static const char *const texts[] = {"0.1",
+                                        "0.30000000000000004",
+                                        "-0.0",
+                                        "40",
+                                        "1e22",
+                                        "1e-7",
+                                        "0.00025",
+                                        "1234.5",
+                                        "5e-324",
+                                        "0.3333333333333333",
+                                        "1.7976931348623157e308"};
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
         char text[NUMBER_TEXT_MAX] = {0};
         decimal_print(strtod(texts[i], NULL), false, text);
