@@ -20,6 +20,7 @@ SECTIONS = {
     "disturbance": "service",
     "idle": "service",
     "recovery": "service",
+    "shared_memory": "shared_memory",
     "templates": "templates",
     "sweep": "templates",
     "python": "interfaces",
