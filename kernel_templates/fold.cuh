@@ -45,6 +45,7 @@ __device__ __forceinline__ Partial fold_threads(Partial value, int span = BLOCK,
     values[threadIdx.x] = value;
     __syncthreads();
     if ((threadIdx.x & (span - 1)) < apart)
+#pragma unroll 1
         for (int other = step; other < span; other += step)
             value = Fold::merge(value, values[threadIdx.x + other]);
     return value;
@@ -56,9 +57,11 @@ __device__ __forceinline__ void fold_matrix(const Partial *matrix, int height, i
                                             Index pitch, Store store) {
     int across_log = log2_of(lesser(width, BLOCK)), across = 1 << across_log;
     int down = BLOCK >> across_log;
+#pragma unroll 1
     for (int left = 0; left < width; left += across) {
         int column = left + (threadIdx.x & (across - 1));
         Partial value = Fold::identity();
+#pragma unroll 1
         for (int top = threadIdx.x >> across_log; top < height && column < width;
              top += BATCH * down) {
             Partial batch[BATCH]; // all loaded before any is used, so that the loads overlap

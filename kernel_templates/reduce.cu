@@ -70,13 +70,12 @@ struct Tile {
 };
 
 // Each thread goes down the tile with one pack of columns, PACKS rows at a time, and shows those to
-// visit(packs, first_row, column). The tile's result for each column goes to store(column,
-// partial).
+// visit(packs, first_row, column). Each column's partial then goes to store(column, partial).
 template <bool PADDED, class Visit, class Store>
 __device__ __forceinline__ void fold_tile(const T *x, const Tile &tile, Visit visit, Store store) {
     extern __shared__ Partial by_thread[];
-    int down = BLOCK >> log2_of(tile.lanes),
-        own_rows = (threadIdx.x >> log2_of(tile.lanes)) * PACKS;
+    int down = BLOCK >> log2_of(tile.lanes);
+    int own_rows = (threadIdx.x >> log2_of(tile.lanes)) * PACKS;
     int column = (threadIdx.x & (tile.lanes - 1)) * PER_PACK;
     // Unless PADDED, a row's last pack runs on into the next row, in columns that are never stored.
     Index start = tile.top * tile.width + tile.left + column;
@@ -96,8 +95,8 @@ __device__ __forceinline__ void fold_tile(const T *x, const Tile &tile, Visit vi
         else
 #pragma unroll
             for (int k = 0; k < PACKS; k++) {
-                Index at = start + (row + k) * tile.width,
-                      left = PADDED ? tile.span - column : tile.count - at;
+                Index at = start + (row + k) * tile.width;
+                Index left = PADDED ? tile.span - column : tile.count - at;
                 packs[k] = load_pack(x + at, 0, row + k < rows ? left : 0, neutral());
             }
 #pragma unroll
