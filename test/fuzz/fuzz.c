@@ -1,17 +1,15 @@
 #include "fuzz.h"
 
+#include "device/device.h"
+
 #include <stdlib.h>
 
-static const struct gpu_info h100 = {.capability = 90,
-                                     .multiprocessors = 132,
-                                     .threads_per_block = 1024,
-                                     .threads_per_multiprocessor = 2048,
-                                     .blocks_per_multiprocessor = 32,
-                                     .registers_per_multiprocessor = 65536,
-                                     .shared_per_block = 232448,
-                                     .shared_per_multiprocessor = 233472,
-                                     .max_block = {1024, 1024, 64},
-                                     .max_grid = {INT32_MAX, 65535, 65535}};
+static const struct gpu_info *h100(void) {
+    static struct gpu_info gpus[MAX_GPUS];
+    static unsigned count;
+    assert(count || sim_device.start(1, gpus, &count, &(struct error){0}));
+    return gpus;
+}
 
 static void store_small_array(const struct array *given) {
     struct array array = *given;
@@ -35,7 +33,7 @@ void fuzz_expand(struct run *run, struct error *error) {
     }
     for (size_t i = 0; i < run->job->step_count; i++)
         expands &= run->job->steps[i].template != NULL;
-    assert(!expands || run_expand(run, &h100, error) || error->kind);
+    assert(!expands || run_expand(run, h100(), error) || error->kind);
 }
 
 static void check_refusal(const struct request *request) {
