@@ -102,7 +102,8 @@ static bool sim_slab_map(uint64_t address, uint64_t bytes, int *fd, struct error
 }
 
 static void sim_slab_unmap(uint64_t address, uint64_t bytes) {
-    mmap((void *)address, bytes, PROT_NONE, RESERVED | MAP_FIXED, -1, 0);
+    if (mmap((void *)address, bytes, PROT_NONE, RESERVED | MAP_FIXED, -1, 0) == MAP_FAILED)
+        abort(); /* a freed slab must not stay within kernels' reach */
 }
 
 static bool sim_host_pin(void *memory, uint64_t bytes, struct error *error) {

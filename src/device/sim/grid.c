@@ -364,7 +364,7 @@ static bool blocks_run(struct block **blocks, uint64_t count) {
 /* Launches. */
 
 static bool run_together(uint64_t count) {
-    struct block **blocks = xcalloc(count, sizeof *blocks);
+    struct block **blocks = xcalloc(count, sizeof(struct block *));
     for (uint64_t i = 0; i < count; i++) {
         blocks[i] = block_create(runner.thread_count);
         block_number_threads(blocks[i]);
