@@ -1,5 +1,7 @@
 #include "base/spin.h"
 
+#include "base/memory.h"
+
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +13,8 @@
 /* A yield this long gave the core to something that keeps it, such as a compile. A sleeper gets its
  * core back when it is woken, but one that yields waits out the other's whole slice. */
 #define CROWDED_YIELD (500 * MICROSECONDS)
-#define CROWDED_FOR (100 * MILLISECONDS)
+#define SHORTEST_RETREAT (2 * MILLISECONDS)
+#define LONGEST_RETREAT (200 * MILLISECONDS)
 
 uint64_t clock_ns(void) {
     struct timespec now;
@@ -42,7 +45,12 @@ bool spin_again(struct spin *spin, uint64_t ns_since_work, bool awaiting) {
         return false;
     sched_yield();
     uint64_t after = clock_ns();
-    if (after - before > CROWDED_YIELD)
-        spin->crowded_until = after + CROWDED_FOR;
+    if (after - before > CROWDED_YIELD) {
+        /* Once may be chance; a core that is taken again and again is left for longer each time. */
+        bool again = before - spin->crowded_until < LONGEST_RETREAT / 4;
+        spin->retreat_ns =
+            again ? min_u64(4 * spin->retreat_ns, LONGEST_RETREAT) : SHORTEST_RETREAT;
+        spin->crowded_until = after + spin->retreat_ns;
+    }
     return true;
 }

@@ -14,7 +14,7 @@ struct spin {
     uint64_t idle_ns;     /* how long to poll after the last work */
     uint64_t awaiting_ns; /* the same, while an answer is due */
     uint64_t hold_ns;     /* how long to keep the core before offering it to others */
-    uint64_t crowded_until;
+    uint64_t crowded_until, retreat_ns;
 };
 
 /* Fits the policy to the cores that this process may use. KJIT_SPIN=0 turns polling off. */
