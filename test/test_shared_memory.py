@@ -1,5 +1,7 @@
 """Dynamic shared memory, named shared arrays and constants."""
 
+from contextlib import ExitStack
+
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -174,6 +176,19 @@ def test_constants_hold_for_one_launch(client, type_name):
     assert run(**{"img::taps": [5, 6, 7, 8]}) == [105, 106, 107, 108]
     assert run(**{"img::taps": [9, 9]}, bias=0) == [9, 9, 3, 4]
     assert run() == [101, 102, 103, 104]
+
+
+def test_more_clients_than_streams_take_turns_with_one_kernels_constants(daemon, client):
+    client.call("run", **show())
+    with ExitStack() as stack:
+        others = [stack.enter_context(daemon.connect()) for _ in range(40)]
+        sent = [
+            (other, bias, other.send("run", **show(bias=bias)))
+            for _ in range(4)
+            for bias, other in enumerate(others)
+        ]
+        for other, bias, request in sent:
+            assert data_of(other.result(request), "y") == [bias + k for k in (1, 2, 3, 4)]
 
 
 @pytest.mark.parametrize(

@@ -157,7 +157,8 @@ bool op_resolve(const struct executor *executor, const struct plan_op *op,
                 struct device_op *resolved);
 bool turnstile_pass(const struct executor *executor, struct turnstile *turnstile,
                     const struct task *task, bool open);
-bool modules_acquire(struct executor *executor, const struct lane *lane, struct task *task);
+bool modules_are_free(struct executor *executor, const struct lane *lane, const struct task *task);
+void modules_hold(struct executor *executor, const struct lane *lane, struct task *task);
 void modules_release(struct executor *executor, struct task *task);
 
 /* chores.c */

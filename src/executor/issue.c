@@ -111,10 +111,12 @@ static bool try_to_begin(struct executor *executor, struct lane *lane, struct ta
         return false;
     if (!task->ticket)
         task->ticket = ++executor->last_ticket;
+    /* The stream comes last: a task that holds a module may need one to finish. */
     if ((plan->prints &&
          !turnstile_pass(executor, &executor->printer_turnstile, task, !executor->printer)) ||
-        !take_stream(executor, lane, task) || !modules_acquire(executor, lane, task))
+        !modules_are_free(executor, lane, task) || !take_stream(executor, lane, task))
         return false;
+    modules_hold(executor, lane, task);
     if (plan->prints)
         executor->printer = lane;
     if (plan->timed)

@@ -100,7 +100,7 @@ static struct module *next_use(const struct executor *executor, const struct pla
     return NULL;
 }
 
-bool modules_acquire(struct executor *executor, const struct lane *lane, struct task *task) {
+bool modules_are_free(struct executor *executor, const struct lane *lane, const struct task *task) {
     const struct plan *plan = task_plan(task);
     struct module *module;
     bool changes, all_free = true;
@@ -109,14 +109,19 @@ bool modules_acquire(struct executor *executor, const struct lane *lane, struct 
             !module->holders || module->sole_lane == lane || (!changes && !module->changers);
         all_free &= turnstile_pass(executor, &module->turnstile, task, open);
     }
-    for (uint32_t at = sizeof *plan;
-         all_free && (module = next_use(executor, plan, &at, &changes));) {
+    return all_free;
+}
+
+void modules_hold(struct executor *executor, const struct lane *lane, struct task *task) {
+    const struct plan *plan = task_plan(task);
+    struct module *module;
+    bool changes;
+    for (uint32_t at = sizeof *plan; (module = next_use(executor, plan, &at, &changes));) {
         module->sole_lane = !module->holders || module->sole_lane == lane ? lane : NULL;
         module->holders++;
         module->changers += changes;
     }
-    task->holds_modules = all_free;
-    return all_free;
+    task->holds_modules = true;
 }
 
 void modules_release(struct executor *executor, struct task *task) {
