@@ -154,11 +154,13 @@ enum readiness attachments_ready(struct request *request) {
     return READY;
 }
 
-bool attachments_allow_retry(const struct request *request, bool last_in_lane) {
+bool attachments_allow_retry(const struct request *request, bool only_loss_of_lane) {
     for (const struct attachment *attachment = request->attachments; attachment;
          attachment = attachment->next) {
-        /* A buffer call's write can be made again, if nothing that came after it has run. */
-        if (attachment->holding->gpu && writes(attachment) && !(attachment->into && last_in_lane))
+        /* A buffer call's write can be made again, unless a later job has run on top of it, or an
+         * earlier one is to run again and would see it. */
+        if (attachment->holding->gpu && writes(attachment) &&
+            !(attachment->into && only_loss_of_lane))
             return false;
         for (const struct attachment *other = request->attachments; other && attachment->into;
              other = other->next)

@@ -63,7 +63,7 @@ bool attachments_check_bounds(struct request *request);
 enum readiness attachments_ready(struct request *request);
 
 /* For a run that may be half done: whether doing it again gives the right result. */
-bool attachments_allow_retry(const struct request *request, bool last_in_lane);
+bool attachments_allow_retry(const struct request *request, bool only_loss_of_lane);
 /* Taints what the run could write; true if there was any. */
 bool attachments_taint(const struct request *request);
 void attachments_heal(const struct request *request);

@@ -109,7 +109,7 @@ static void blame(struct request *request, const struct outcome *outcome) {
 
 static void retry_or_interrupt(struct request *request, const struct outcome *outcome) {
     request->suspect |= outcome->suspect;
-    if (attachments_allow_retry(request, outcome->last) && ++request->attempts < MOST_ATTEMPTS) {
+    if (attachments_allow_retry(request, outcome->only) && ++request->attempts < MOST_ATTEMPTS) {
         request->session->server->counters.retries++;
         return;
     }

@@ -223,9 +223,11 @@ static struct outcome judge(const struct inquest *inquest, const struct flight *
         return (struct outcome){FLIGHT_FAILED, &inquest->timeout, true, .step = (int)timeout->step};
     if (running && process->fault.kind && inquest->suspects == 1)
         return (struct outcome){FLIGHT_FAILED, &inquest->fault, true, .step = -1};
-    bool last = !flight->lane_next || progress_of(flight->lane_next, process->board) == NOT_STARTED;
+    bool only =
+        flight == flight->lane->flights &&
+        (!flight->lane_next || progress_of(flight->lane_next, process->board) == NOT_STARTED);
     return (struct outcome){FLIGHT_LOST, &inquest->loss, true,
-                            .suspect = running && (process->fault.kind || timeout), .last = last};
+                            .suspect = running && (process->fault.kind || timeout), .only = only};
 }
 
 static void open_inquest(struct inquest *inquest) {

@@ -76,6 +76,7 @@ struct remains {
     int fd;
     char *memory;
     uint64_t bytes;
+    bool makes_room; /* one that could not be mapped took none */
 };
 
 static void clear_remains(uv_work_t *work) {
@@ -90,7 +91,7 @@ static void remains_cleared(uv_work_t *work, int status) {
     (void)status;
     struct gpu *gpu = work->data;
     gpu->slabs_releasing--;
-    gpu->slabs_released++;
+    gpu->slabs_released += ((struct remains *)work)->makes_room;
     gpu->supervisor->on_change(gpu->supervisor);
     free(work);
 }
@@ -105,7 +106,8 @@ static void destroy(struct slab *slab) {
     gpu->slabs_releasing -= slab->state == SLAB_RELEASING;
     if (slab->fd >= 0) {
         struct remains *remains = xcalloc(1, sizeof *remains);
-        *remains = (struct remains){{.data = gpu}, slab->fd, slab->memory, slab->bytes};
+        *remains =
+            (struct remains){{.data = gpu}, slab->fd, slab->memory, slab->bytes, !slab->failure};
         gpu->slabs_releasing++;
         uv_queue_work(gpu->supervisor->loop, &remains->work, clear_remains, remains_cleared);
     }

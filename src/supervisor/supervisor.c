@@ -63,6 +63,8 @@ static void replace_executor(struct gpu *gpu) {
 
 static void note_refusal(struct executor_process *process, const struct error *error) {
     process->refused = true;
+    if (process->supervisor->standby == process)
+        process->supervisor->standby = NULL;
     if (!process->gpu)
         return;
     process->gpu->executor = NULL;

@@ -95,7 +95,7 @@ struct outcome {
     const struct error *error; /* why it failed or was lost */
     bool started;
     bool suspect; /* lost, and perhaps the cause */
-    bool last;    /* lost, and nothing of its lane ran after it */
+    bool only;    /* lost, and no other flight of its lane was */
     int step;     /* failed there, or -1 if that is not known */
     const double *step_us;
     const char *printed;
