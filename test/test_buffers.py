@@ -100,14 +100,14 @@ def test_a_buffer_in_use_is_not_given_to_another(daemon, client):
     client.call("buffer.free", buffer="fresh")
 
 
-def share(client, size, seals=fcntl.F_SEAL_SHRINK):
+def share(client, size, seals=fcntl.F_SEAL_SHRINK, **params):
     """Maps a new memfd; returns the request's id and the memory."""
     fd = os.memfd_create("test", os.MFD_ALLOW_SEALING)
     os.ftruncate(fd, size)
     fcntl.fcntl(fd, fcntl.F_ADD_SEALS, seals)
     client.last_id += 1
-    line = json.dumps({"jsonrpc": "2.0", "id": client.last_id, "method": "host.map"}) + "\n"
-    socket.send_fds(client.socket, [line.encode()], [fd])
+    request = {"jsonrpc": "2.0", "id": client.last_id, "method": "host.map", "params": params}
+    socket.send_fds(client.socket, [json.dumps(request).encode() + b"\n"], [fd])
     memory = mmap.mmap(fd, size)
     os.close(fd)
     return client.last_id, memory
@@ -138,3 +138,21 @@ def test_host_memory_must_be_sealed(client):
     with pytest.raises(Exception, match="F_SEAL_SHRINK"):
         client.result(share(client, 4096, seals=0)[0])
     assert "descriptor" in client.error("host.map").message
+
+
+def test_a_refused_descriptor_is_not_taken_for_the_next(client):
+    refused, _ = share(client, 4096, bytes=4096)
+    with pytest.raises(Exception, match="unknown key"):
+        client.result(refused)
+    request, memory = share(client, 4096)
+    place = {"host": client.result(request)["host"]}
+    client.call("buffer.read", **new_buffer(client, [7]), into=place)
+    assert np.frombuffer(memory, np.int32, 1)[0] == 7
+
+
+def test_a_named_buffer_is_freed_even_if_the_client_leaves_first(daemon, client):
+    view = new_buffer(client, [0], name="parting")
+    with daemon.connect() as hasty:
+        hasty.send("run", **kernels.job("linger", None, 50))
+        hasty.notify("buffer.free", **view)
+    wait_until(lambda: client.call("buffer.list")["buffers"] == [])

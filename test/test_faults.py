@@ -93,6 +93,12 @@ def test_jobs_behind_a_fault_run_once_and_behind_a_failed_notification_never(cli
     assert read(client, counter) == [1]
 
 
+def test_a_question_behind_a_fault_is_answered_once(client):
+    kernels.load(client, "scale")
+    client.send("run", **job("crash", None, 20))
+    assert client.call("inspect", **kernels.scale([1], 2))["entry"] == "scale"
+
+
 def test_one_client_faults_again_and_again_while_another_never_fails(daemon, client):
     def crash_often():
         with daemon.connect() as culprit:
@@ -217,3 +223,12 @@ def test_an_endless_job_ends_with_its_client(daemon, client):
         time.sleep(0.1)
     wait_until(lambda: client.call("stats")["connections"] == 1)
     assert client.call("stats")["memory"]["buffers"] == 0
+
+
+def test_so_does_an_endless_search(daemon, client):
+    kernels.load(client, "linger")
+    with daemon.connect() as leaver:
+        leaver.send("tune", **job("linger", None, 1), repeat=10**9, space={"block": [1]})
+        leaver.call("info")
+        time.sleep(0.1)
+    wait_until(lambda: client.call("stats")["connections"] == 1)

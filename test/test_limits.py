@@ -126,6 +126,13 @@ def test_a_client_that_never_reads_gets_back_pressure(daemon, client):
     assert client.call("stats")["memory"]["message_bytes"] < 1 << 20
 
 
+def test_jobs_past_the_limit_go_with_their_client_too(daemon, client):
+    with daemon.connect() as leaver:
+        for _ in range(20):
+            leaver.send("run", **job("linger", None, 1), repeat=10**9)
+    wait_until(lambda: client.call("stats")["connections"] == 1)
+
+
 def test_one_budget_bounds_all_parsing(start_daemon):
     daemon = start_daemon(device="none", limits={"message_memory_bytes": 4 << 20})
     with daemon.connect() as client:

@@ -347,7 +347,8 @@ static bool arrive_map(struct request *request) {
     struct session *session = request->session;
     int fd = connection_take_fd(session->connection, &request->error);
     size_t size;
-    if (fd < 0 || !check_host_memory(session, fd, &size, &request->error)) {
+    if (fd < 0 || !json_check_keys(request->params, KEYS(NULL), &request->error) ||
+        !check_host_memory(session, fd, &size, &request->error)) {
         if (fd >= 0)
             close(fd);
         return false;
@@ -387,6 +388,6 @@ const struct method buffer_list_method = {"buffer.list", KEYS(NULL), AT_REST,
                                           .advance = advance_list};
 const struct method buffer_export_method = {"buffer.export", KEYS("buffer"), AT_REST,
                                             .advance = advance_export};
-const struct method host_map_method = {"host.map", KEYS(NULL), AT_ONCE, .arrive = arrive_map};
+const struct method host_map_method = {"host.map", .arrive = arrive_map};
 const struct method host_unmap_method = {"host.unmap", KEYS("host"), AT_REST, .unskippable = true,
                                          .advance = advance_free};

@@ -315,7 +315,8 @@ static void close_connection(struct connection *connection) {
 /* A hang-up shows as whichever events are watched; nothing else is ever "prioritized". */
 static void watch_socket(struct connection *connection) {
     bool for_lines = wants_input(connection) && connection->scanned == connection->input.size;
-    bool for_bells = connection->ring.mapping && !connection->input.size;
+    /* A line may be waiting for replies to be read, and bells that say so come behind it. */
+    bool for_bells = connection->ring.mapping && connection->input.size < READ_BYTES;
     bool reading = !connection->at_end && (for_lines || for_bells);
     int events = (reading ? UV_READABLE : 0) | (connection->output ? UV_WRITABLE : 0);
     events |= events || connection->hung_up ? 0 : UV_PRIORITIZED;

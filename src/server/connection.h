@@ -52,6 +52,7 @@ uint64_t connection_backlog(const struct connection *connection);
 /* Has the connection look again at whether to read, write or close. */
 void connection_review(struct connection *connection);
 
-/* The oldest descriptor that came on the socket, which the caller then owns; or -1. */
+/* The oldest descriptor that came on the socket, which the caller then owns; or -1. A method takes
+ * its own before it checks anything, or the next call would get it. */
 int connection_take_fd(struct connection *connection, struct error *error);
 bool connection_open_ring(struct connection *connection, int fd, struct error *error);

@@ -230,7 +230,7 @@ const struct method release_method = {"release", KEYS("job"), .arrive = arrive_r
 const struct method sync_method = {"sync", KEYS(NULL), .order = AT_REST};
 const struct method compile_method = {"compile", .parse = parse_compile, .arrive = job_arrive,
                                       .advance = advance_compile};
-const struct method inspect_method = {"inspect", .order = IN_ORDER, .parse = parse_inspect,
+const struct method inspect_method = {"inspect", .order = AT_REST, .parse = parse_inspect,
                                       .arrive = job_arrive, .advance = advance_inspect};
 const struct method explain_method = {"cache.explain", .parse = job_parse_kernels,
                                       .advance = advance_explain};

@@ -27,7 +27,7 @@ static bool arrive_ring(struct request *request) {
              "the client's ring is version %u and the daemon's %d; use the libkjit that came with "
              "kjitd " KJIT_VERSION,
              (unsigned)version, WIRE_VERSION);
-    else
+    else if (json_check_keys(request->params, KEYS("version"), error))
         connection_open_ring(connection, fd, error);
     close(fd);
     return !error->kind;
@@ -79,7 +79,7 @@ static const struct method *const methods[] = {
     &stats_method,
     &explain_method,
     &(const struct method){"templates", KEYS(NULL), .arrive = arrive_templates},
-    &(const struct method){"ring.open", KEYS("version"), .arrive = arrive_ring},
+    &(const struct method){"ring.open", .arrive = arrive_ring},
     &(const struct method){"cache.list", .arrive = arrive_cache_list},
     &(const struct method){"cache.clear", .arrive = arrive_cache_clear},
 };

@@ -11,6 +11,8 @@
 
 /* Past this, a client's further requests stay in its socket. */
 #define MOST_CHARGED (256 * MIB)
+/* The jobs of a client that has gone are dropped only once all that it sent has been seen. */
+#define MOST_LEFT_BEHIND 65536
 
 static bool is_ordered(const struct request *request) {
     return request->method && request->method->order != AT_ONCE;
@@ -163,7 +165,7 @@ static bool move_first(struct session *session) {
     if (request->busy ||
         (session->flying && (session->flying->prev->barrier || request->method->order == AT_REST)))
         return false;
-    if (session->abandoned && !request->error.kind)
+    if (session->abandoned && !request->error.kind && !request->method->unskippable)
         fail(&request->error, KJIT_INTERRUPTED, NULL, "the client has gone");
     if (session->failure.kind && !request->method->unskippable && !session->flying)
         skip_after_failure(request);
@@ -270,8 +272,8 @@ bool session_has_room(const struct session *session) {
     const struct limits *limits = &server->config->limits;
     bool memory_is_short =
         session->charged > MOST_CHARGED || server->message_memory > limits->message_memory_bytes;
-    return !session->parsing && session->requests < limits->jobs_in_flight &&
-           !(memory_is_short && session->requests);
+    uint64_t most = limits->jobs_in_flight + (session->connection->hung_up ? MOST_LEFT_BEHIND : 0);
+    return !session->parsing && session->requests < most && !(memory_is_short && session->requests);
 }
 
 /* A client that sent notifications expects no replies, and so may leave before they have run. */
@@ -284,17 +286,22 @@ static bool has_notifications(const struct session *session) {
     return false;
 }
 
-void session_end_input(struct session *session, bool gone) {
-    bool abandoning =
-        gone && !session->abandoned && !session->parsing && !has_notifications(session);
-    if (session->input_ended && !abandoning)
-        return;
-    session->input_ended = true;
-    session->abandoned |= abandoning;
-    for (size_t i = 0; i < MAX_GPUS && abandoning; i++)
+static void abandon(struct session *session) {
+    session->abandoned = true;
+    for (size_t i = 0; i < MAX_GPUS; i++)
         if (session->seats[i])
             lane_cancel(&session->seats[i]->lane);
     waiter_wake(session->server, &session->waiter);
+    if (session->child)
+        abandon(session->child);
+}
+
+void session_end_input(struct session *session, bool gone) {
+    if (gone && !session->abandoned && !session->parsing && !has_notifications(session))
+        abandon(session);
+    if (!session->input_ended)
+        waiter_wake(session->server, &session->waiter);
+    session->input_ended = true;
 }
 
 struct session *session_open(struct server *server, struct connection *connection) {

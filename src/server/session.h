@@ -14,7 +14,7 @@ struct method {
     const char *const *keys; /* NULL leaves the params to `parse` */
     enum {
         AT_ONCE,  /* beside the connection's jobs */
-        IN_ORDER, /* after the jobs before it have been sent to the device */
+        IN_ORDER, /* it flies, after the jobs before it have been sent to the device */
         AT_REST,  /* after they have finished */
     } order;
     bool unskippable; /* it cleans up, so it runs even after a failed notification */
@@ -108,6 +108,7 @@ struct session {
     struct server *server;
     struct connection *connection; /* NULL for the daemon's own */
     const struct session *parent;  /* whose buffers and host memory it may use too */
+    struct session *child;         /* that works for it now, and is abandoned with it */
     uint64_t id;
     int pid;
     struct waiter waiter;

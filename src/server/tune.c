@@ -245,6 +245,7 @@ static void start(struct candidate *candidate, const struct method *method,
 
 static void release_search(struct request *request) {
     struct search *search = request->state;
+    request->session->child = NULL;
     session_end_input(search->session, false);
     kernel_list_release(&search->kernels);
     server_free_bytes(request->session->server, &search->reference);
@@ -283,7 +284,7 @@ static enum readiness advance_tune(struct request *request) {
     struct search *search = request->state;
     struct server *server = request->session->server;
     if (!search->session) {
-        search->session = session_open(server, NULL);
+        search->session = request->session->child = session_open(server, NULL);
         search->session->parent = request->session;
         request->release_state = release_search;
         for (size_t i = 0; i < search->count; i++) {

@@ -261,6 +261,20 @@ static int take_ready(void) {
     }
 }
 
+static void host_memory_is_shared_while_the_daemon_waits_to_be_read(UNUSED void **state) {
+    kjit_result *result;
+    assert_ok(kjit_call(client, "buffer.create",
+                        "{\"name\":\"wide\",\"type\":\"u8\",\"count\":28000000}", NULL));
+    assert_ok(kjit_submit_call(client, "buffer.read",
+                               "{\"buffer\":\"wide\",\"encoding\":\"base64\"}", 0));
+    struct pollfd reply = {kjit_descriptor(client), .events = POLLIN};
+    assert_int_equal(poll(&reply, 1, 60000), 1);
+    kjit_host_free(kjit_host_alloc(client, 1));
+    assert_ok(kjit_poll(client, -1, &result));
+    kjit_result_free(result);
+    assert_ok(kjit_call(client, "buffer.free", "{\"buffer\":\"wide\"}", NULL));
+}
+
 static void the_descriptor_announces_every_result(UNUSED void **state) {
     int x[] = {1, 2}, y[2], fd = kjit_descriptor(client);
     kjit_job *job = affine(x, y, 2, 2);
@@ -599,6 +613,7 @@ int main(int argc, char **argv) {
         TEST(host_memory_goes_by_reference),
         TEST(staging_and_host_memory_keep_within_the_daemons_limit),
         TEST(submissions_keep_their_tags_while_replies_pile_up),
+        TEST(host_memory_is_shared_while_the_daemon_waits_to_be_read),
         TEST(the_descriptor_announces_every_result),
         TEST(a_failed_post_stops_later_ones_and_is_reported),
         TEST(closing_lets_posts_finish_and_writes_no_output),
