@@ -159,10 +159,14 @@ def stress(daemon, options):
         arguments = (daemon, seed, stop, progress, results)
         multiprocessing.Process(target=client_main, args=arguments, daemon=True).start()
     rng, tally, samples = random.Random(options.seed), collections.Counter(), []
+    next_report = time.monotonic() + 5
     while not stop.is_set() and (sum(progress) < options.jobs or tally["faults"] < options.faults):
         if tally["faults"] * options.jobs <= sum(progress) * options.faults:
             misbehave(daemon, rng, tally)
             samples.append(footprint(daemon))
+        if time.monotonic() > next_report:
+            print(sum(progress), "jobs;", dict(tally), flush=True)
+            next_report += 5
         time.sleep(0.005)
     stop.set()
     failures = []

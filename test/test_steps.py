@@ -3,6 +3,7 @@
 import kernels
 import numpy as np
 import pytest
+from harness import wait_until
 from kernels import data_of, job, new_buffer, read
 
 STEPS = """
@@ -82,6 +83,28 @@ def test_a_frame_becomes_a_graph_whose_steps_keep_their_own_settings(client):
         expected = -(np.roll(np.array([k, 1, 2, 3]) * (k + 2) + 5 + k, -2) + 1)
         assert data_of(client.result(request), "x") == expected.tolist()
     assert graph_launches(client) - before >= 10
+
+
+def test_a_long_frame_keeps_its_order_as_two_graphs(client):
+    steps = [
+        {
+            "args": [{"temp": "x"}, {"var": f"plus{k}"}],
+            "constants": {"gain": [2]} if k % 9 == 8 else {},
+        }
+        for k in range(30)
+    ]
+    temps = {"x": {"count": 1, "out": "x"}}
+    frame = client.call(
+        "prepare", source=STEPS, entry="affine", grid=1, block=1, steps=steps, temps=temps
+    )["job"]
+    before = graph_launches(client)
+    for run in range(5):
+        expected = 0
+        for k in range(30):
+            expected = expected * (2 if k % 9 == 8 else 1) + run * k
+        values = {f"plus{k}": run * k for k in range(30)}
+        assert data_of(client.call("run", job=frame, vars=values), "x") == [expected]
+    wait_until(lambda: graph_launches(client) - before == 8)
 
 
 def test_vars_are_checked_on_each_run(client):

@@ -3,6 +3,7 @@
 #include "base/system.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -20,6 +21,7 @@ enum { WAKE_FOR_DATA = 1, WAKE_FOR_ROOM = 2 };
 /* What one end publishes. Each word has a pair of cache lines, since cores fetch them in pairs. */
 struct channel_port {
     alignas(128) _Atomic uint64_t written;
+    _Atomic int core; /* where it ran when it last wrote */
     alignas(128) _Atomic uint64_t consumed;
     alignas(128) _Atomic uint32_t wake_for;
 };
@@ -120,6 +122,7 @@ bool channel_flush(struct channel *channel) {
     memcpy(channel->send_ring + at, data, before_wrap);
     memcpy(channel->send_ring, data + before_wrap, size - before_wrap);
     channel->written += size;
+    atomic_store_explicit(&channel->own->core, sched_getcpu(), memory_order_relaxed);
     atomic_store(&channel->own->written, channel->written);
     wake_peer_for(channel, WAKE_FOR_DATA);
 
@@ -175,6 +178,10 @@ struct bytes channel_take_inbox(struct channel *channel) {
     size_t taken = channel->inbox_taken;
     channel->inbox_taken = 0;
     return bytes_take_front(&channel->inbox, taken);
+}
+
+int channel_peer_core(const struct channel *channel) {
+    return atomic_load_explicit(&channel->peer->core, memory_order_relaxed);
 }
 
 bool channel_sleep(struct channel *channel, bool reading) {

@@ -49,6 +49,9 @@ bool channel_receive(struct channel *channel, size_t max_size, struct frame *fra
 /* Hands over the memory that holds the last frame, which then stays valid. */
 struct bytes channel_take_inbox(struct channel *channel);
 
+/* The core that the peer says it last wrote from. */
+int channel_peer_core(const struct channel *channel);
+
 /* Asks for the bell. Returns false, and stays awake, if there is work already: room for the
  * backlog, or when `reading`, bytes to read. */
 bool channel_sleep(struct channel *channel, bool reading);

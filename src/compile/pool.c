@@ -5,7 +5,6 @@
 #include "compile/messages.h"
 
 #include <inttypes.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -55,11 +54,11 @@ struct worker {
     struct worker *prev, *next;
 };
 
-#define CORES_FOR_JOBS 4
-#define ROOM_FOR_JOBS_MS 100
+#define SPARED_FOR_MS 100
 
 struct compile_pool {
-    uint64_t crowded_until;
+    cpu_set_t spared;
+    uint64_t spared_until;
     uv_loop_t *loop;
     const struct compile_limits *limits;
     char *scratch_dir;
@@ -401,27 +400,25 @@ static void dispatch(struct worker *worker, struct task *task) {
 }
 
 /* Hands out tasks, and brings the number of workers to what the limits say. Calls no `done`. */
-/* However niced, a worker keeps its core for a slice of milliseconds, and a launch takes ten
- * microseconds. So while jobs run, the front, the executor and a client or two get cores that no
- * worker may use. */
 static void confine(const struct worker *worker) {
     const struct compile_pool *pool = worker->pool;
     cpu_set_t cores;
     sched_getaffinity(0, sizeof cores, &cores);
-    uint64_t spared = uv_now(pool->loop) < pool->crowded_until
-                          ? min_u64(CORES_FOR_JOBS, (uint64_t)CPU_COUNT(&cores) / 2)
-                          : 0;
-    for (int core = CPU_SETSIZE - 1; spared; core--) {
-        spared -= CPU_ISSET(core, &cores) != 0;
-        CPU_CLR(core, &cores);
+    int spared = uv_now(pool->loop) < pool->spared_until ? (CPU_COUNT(&cores) - 1) / 2 : 0;
+    for (int core = 0; core < CPU_SETSIZE && spared; core++) {
+        if (CPU_ISSET(core, &pool->spared)) {
+            CPU_CLR(core, &cores);
+            spared--;
+        }
     }
     sched_setaffinity(worker->process.pid, sizeof cores, &cores);
 }
 
-void compile_pool_make_room(struct compile_pool *pool) {
-    bool was_crowded = uv_now(pool->loop) < pool->crowded_until;
-    pool->crowded_until = uv_now(pool->loop) + ROOM_FOR_JOBS_MS;
-    for (const struct worker *worker = pool->workers; worker && !was_crowded; worker = worker->next)
+void compile_pool_spare(struct compile_pool *pool, const cpu_set_t *cores) {
+    bool same = uv_now(pool->loop) < pool->spared_until && CPU_EQUAL(cores, &pool->spared);
+    pool->spared = *cores;
+    pool->spared_until = uv_now(pool->loop) + SPARED_FOR_MS;
+    for (const struct worker *worker = pool->workers; worker && !same; worker = worker->next)
         if (worker->task)
             confine(worker);
 }

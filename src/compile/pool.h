@@ -3,6 +3,7 @@
 
 #include "job/kernel.h"
 
+#include <sched.h>
 #include <uv.h>
 
 struct compile_limits {
@@ -26,8 +27,9 @@ struct compile_pool *compile_pool_start(uv_loop_t *loop, const struct compile_li
                                         const char *scratch_dir, void (*on_compiler)(void *context),
                                         void *context);
 
-/* Says that jobs are running, which then get a few cores to themselves for a moment. */
-void compile_pool_make_room(struct compile_pool *pool);
+/* Keeps the workers off these cores for the next moment. However niced, a worker holds a core for a
+ * slice of milliseconds, and a launch takes ten microseconds. */
+void compile_pool_spare(struct compile_pool *pool, const cpu_set_t *cores);
 
 /* NULL until the first worker has answered. */
 const struct compiler_info *compile_pool_compiler(const struct compile_pool *pool);

@@ -11,7 +11,7 @@
 
 #define MAX_STREAMS 32
 #define MAX_MARKS 256 /* outstanding on one lane */
-#define GRAPHS_PER_LANE 16
+#define GRAPHS_PER_LANE 32
 #define KNOWN_ROUTINES 4096
 #define QUICK_NS (50 * MICROSECONDS) /* a job this short may share a mark with the next */
 
@@ -36,13 +36,20 @@ struct module {
     UT_hash_handle hh;
 };
 
+/* Whole steps of a body, which can go to the device as one graph. */
+struct piece {
+    uint32_t start, end; /* in bytes from the start of the plan */
+    uint32_t ops, steps;
+};
+
 struct task {
     struct task *prev, *next;
     uint64_t ticket;                     /* its place in turnstiles, once it could start */
     uint64_t upload_mark, download_mark; /* 0 until those copies are submitted */
     bool begun, in_step, holds_modules, brisk, quick;
     uint32_t iteration, step, cursor;
-    struct device_graph *graph; /* of `unroll` iterations */
+    struct piece piece;
+    struct device_graph *graph; /* of that piece, `unroll` times over */
     uint32_t unroll, graph_launches;
     struct device_stamp **stamps; /* two a step */
     alignas(8) char plan_bytes[];
@@ -56,7 +63,7 @@ struct group {
 
 struct cached_graph {
     uint64_t routine, last_used;
-    uint32_t unroll;
+    uint32_t first_step, steps, unroll;
     size_t nodes_per_copy;
     bool refused; /* the driver would not build it */
     struct device_graph *graph;
@@ -144,7 +151,7 @@ bool lanes_issue(struct executor *executor);
 uint64_t submit_bulk(struct executor *executor, const struct task *task, enum plan_section section);
 
 /* graphs.c */
-/* The graph for `unroll` iterations of the task's body with its arguments, or NULL for now. */
+/* The graph for the task's piece, with its arguments, or NULL for now. */
 struct device_graph *graph_for(struct executor *executor, struct lane *lane,
                                const struct task *task);
 void graphs_forget(struct executor *executor, struct lane *lane);

@@ -66,30 +66,32 @@ static bool update(struct executor *executor, struct cached_graph *cached, const
 struct device_graph *graph_for(struct executor *executor, struct lane *lane,
                                const struct task *task) {
     const struct plan *plan = task_plan(task);
+    uint32_t size = task->piece.end - task->piece.start;
     struct cached_graph *cached = NULL, *oldest = lane->graphs;
     for (struct cached_graph *entry = lane->graphs; entry < lane->graphs + GRAPHS_PER_LANE;
          entry++) {
-        cached = entry->routine == plan->routine && entry->unroll == task->unroll ? entry : cached;
+        if (entry->routine == plan->routine && entry->first_step == task->step &&
+            entry->unroll == task->unroll && entry->steps == task->piece.steps)
+            cached = entry;
         oldest = entry->last_used < oldest->last_used ? entry : oldest;
     }
     /* Building costs as much as many launches, so it waits for a second sight. */
     if (!cached) {
         drop(executor, oldest);
-        *oldest = (struct cached_graph){plan->routine, executor->now, .unroll = task->unroll};
+        *oldest = (struct cached_graph){plan->routine, executor->now, task->step, task->piece.steps,
+                                        .unroll = task->unroll};
         return NULL;
     }
     cached->last_used = executor->now;
     if (cached->refused || !task->brisk)
         return NULL;
-    uint32_t start = plan_section_start(plan, PLAN_BODY),
-             size = plan->section_end[PLAN_BODY] - start;
-    const char *body = task->plan_bytes + start;
+    const char *body = task->plan_bytes + task->piece.start;
     if (cached->graph && !update(executor, cached, body, size)) {
         executor->device->graph_free(cached->graph);
         cached->graph = NULL;
     }
     if (!cached->graph)
-        build(executor, cached, body, size, plan->body_ops);
+        build(executor, cached, body, size, task->piece.ops);
     bytes_truncate(&cached->body, 0);
     bytes_append(&cached->body, body, size);
     return cached->graph;

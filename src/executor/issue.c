@@ -16,6 +16,7 @@
 #define GRAPH_FEWEST_OPS 3
 #define GRAPH_UNROLLED_OPS 128
 #define GRAPH_MOST_OPS 1024
+#define GRAPH_SPLIT_OPS 18
 
 /* A group has one launch's time limit, so it is formed only where that is generous. */
 #define SHORTEST_GROUP_TIMEOUT_MS 10000
@@ -69,6 +70,24 @@ static void close_group(struct executor *executor, struct lane *lane) {
          &error);
 }
 
+/* A long body goes as two graphs, so that the device runs the first third while the arguments of
+ * the rest are being updated. */
+static void choose_piece(struct executor *executor, struct lane *lane, struct task *task) {
+    const struct plan *plan = task_plan(task);
+    uint32_t end = plan->section_end[PLAN_BODY];
+    bool leading = !task->step && plan->repeat == 1 && plan->body_ops >= GRAPH_SPLIT_OPS;
+    struct piece piece = {.start = task->step ? task->cursor : plan->section_end[PLAN_PROLOGUE]};
+    piece.end = piece.start;
+    for (bool enough = false; piece.end < end && !enough; piece.ops++) {
+        const struct plan_op *op = plan_op_at(plan, piece.end);
+        piece.end += op->size;
+        piece.steps += op->ends_step;
+        enough = leading && op->ends_step && piece.ops >= plan->body_ops / 3;
+    }
+    task->piece = piece;
+    task->graph = graph_for(executor, lane, task);
+}
+
 /* Decides, from the routine's last time, how the next iterations go to the device. */
 static void choose_pace(struct executor *executor, struct lane *lane, struct task *task) {
     const struct plan *plan = task_plan(task);
@@ -83,7 +102,7 @@ static void choose_pace(struct executor *executor, struct lane *lane, struct tas
                   !plan->prints && !plan_has(plan, PLAN_DOWNLOAD) &&
                   lane->quick_streak >= QUICK_STREAK;
     if (task->unroll * plan->body_ops >= GRAPH_FEWEST_OPS && plan->body_ops <= GRAPH_MOST_OPS)
-        task->graph = graph_for(executor, lane, task);
+        choose_piece(executor, lane, task);
 }
 
 static bool uploaded(struct executor *executor, struct task *task) {
@@ -141,7 +160,7 @@ static bool is_in_body(const struct task *task) {
 
 static bool graph_is_next(const struct task *task) {
     const struct plan *plan = task_plan(task);
-    return task->graph && task->cursor == plan->section_end[PLAN_PROLOGUE] &&
+    return task->graph && task->cursor == task->piece.start &&
            task->iteration + task->unroll + plan->timed <= plan->repeat;
 }
 
@@ -160,23 +179,33 @@ static bool copy_must_wait(const struct lane *lane, const struct task *task) {
     return kind != PLAN_LAUNCH && kind != PLAN_ZERO;
 }
 
-static void end_iterations(struct executor *executor, struct lane *lane, struct task *task,
-                           uint32_t count) {
+/* Moves on after `steps` steps, which if they end the body were done `times` times over. */
+static void end_steps(struct executor *executor, struct lane *lane, struct task *task,
+                      uint32_t steps, uint32_t times) {
     const struct plan *plan = task_plan(task);
+    task->step += steps;
+    if (task->step < plan->step_count) {
+        if (task->cursor == task->piece.end)
+            choose_piece(executor, lane, task);
+        return;
+    }
     task->step = 0;
-    task->iteration += count;
-    lane->open.iterations += count;
+    task->iteration += times;
+    lane->open.iterations += times;
     task->cursor = plan->section_end[task->iteration < plan->repeat ? PLAN_PROLOGUE : PLAN_BODY];
     if (task->iteration < plan->repeat && !task->graph)
         choose_pace(executor, lane, task);
 }
 
 static bool submit_graph(struct executor *executor, struct lane *lane, struct task *task) {
-    lane->open.ops += task->unroll * task_plan(task)->body_ops;
+    lane->open.ops += task->unroll * task->piece.ops;
     lane->kernels_end_at = lane->marks_issued + 1;
     task->graph_launches++;
-    end_iterations(executor, lane, task, task->unroll);
-    return executor->device->graph_submit(lane->stream, task->graph, &lane->failure);
+    task->cursor = task->piece.end;
+    if (!executor->device->graph_submit(lane->stream, task->graph, &lane->failure))
+        return false;
+    end_steps(executor, lane, task, task->piece.steps, task->unroll);
+    return true;
 }
 
 static bool stamp(struct executor *executor, struct lane *lane, struct task *task, bool after) {
@@ -200,8 +229,8 @@ static bool submit_at_cursor(struct executor *executor, struct lane *lane, struc
         !submit_op(executor, lane->stream, op, &lane->failure) ||
         (op->ends_step && !stamp(executor, lane, task, true)))
         return false;
-    if (op->ends_step && ++task->step == plan->step_count)
-        end_iterations(executor, lane, task, 1);
+    if (op->ends_step)
+        end_steps(executor, lane, task, 1, 1);
     return true;
 }
 
@@ -239,7 +268,8 @@ static bool may_issue(const struct executor *executor, const struct lane *lane) 
 static bool take_turn(struct executor *executor, struct lane *lane) {
     uint32_t ops_before = lane->ops_outstanding, submitted = 0;
     for (; may_issue(executor, lane) && submitted < TURN_OPS &&
-           lane->ops_outstanding + lane->open.ops - ops_before < TURN_OPS;
+           (lane->ops_outstanding + lane->open.ops - ops_before < TURN_OPS ||
+            (lane->issuing->step && graph_is_next(lane->issuing)));
          submitted++) {
         struct task *task = lane->issuing;
         if ((!task->begun && !uploaded(executor, task)) || copy_must_wait(lane, task) ||

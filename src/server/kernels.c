@@ -136,9 +136,12 @@ static void on_save_timer(uv_timer_t *timer) {
 
 void kernels_count_use(struct kernels *kernels, const struct kernel *kernel) {
     resident_count_use(&kernels->resident, &kernel->key);
-    compile_pool_make_room(kernels->pool);
     if (!uv_is_active((uv_handle_t *)&kernels->save_timer))
         uv_timer_start(&kernels->save_timer, on_save_timer, SAVE_USES_AFTER_MS, 0);
+}
+
+void kernels_spare_cores(struct kernels *kernels, const cpu_set_t *cores) {
+    compile_pool_spare(kernels->pool, cores);
 }
 
 void kernels_most_used(struct kernels *kernels, size_t count,

@@ -35,6 +35,9 @@ const struct compiler_info *kernels_compiler(const struct kernels *kernels);
 struct kernel *kernels_find(struct kernels *kernels, const struct spec *spec,
                             const struct target *target);
 
+/* See compile_pool_spare(). */
+void kernels_spare_cores(struct kernels *kernels, const cpu_set_t *cores);
+
 /* Counts a use of a kernel that a prepared job holds. */
 void kernels_count_use(struct kernels *kernels, const struct kernel *kernel);
 

@@ -13,6 +13,7 @@
 /* A look at the sockets costs a tenth of a launch, so it is rare while only rings are busy. */
 #define SOCKET_LOOK_INTERVAL (40 * MICROSECONDS)
 #define SOCKETS_STAY_BUSY MILLISECONDS
+#define CORES_LOOK_INTERVAL (10 * MILLISECONDS)
 #define ACCEPT_AGAIN_MS 100
 #define LAST_REPLIES_MS 5000
 
@@ -193,11 +194,26 @@ static bool awaiting_device(const struct server *server) {
     return awaiting;
 }
 
+/* Keeps compiles off the cores that a job passes through. */
+static void spare_cores(struct server *server) {
+    cpu_set_t cores;
+    CPU_ZERO(&cores);
+    CPU_SET((size_t)sched_getcpu(), &cores);
+    supervisor_add_cores(&server->supervisor, &cores);
+    for (const struct connection *polled = server->polled; polled; polled = polled->polled_next)
+        CPU_SET((size_t)channel_peer_core(&polled->ring), &cores);
+    kernels_spare_cores(server->kernels, &cores);
+}
+
 static void serve(struct server *server) {
-    for (uint64_t last_work = clock_ns(), last_look = 0; !may_finish(server);) {
+    for (uint64_t last_work = clock_ns(), last_look = 0, last_spared = 0; !may_finish(server);) {
         bool worked = pump(server);
         uint64_t now = server->now = clock_ns();
         last_work = worked ? now : last_work;
+        if (now - last_spared > CORES_LOOK_INTERVAL && awaiting_device(server)) {
+            last_spared = now;
+            spare_cores(server);
+        }
         server->may_sleep =
             !worked && !spin_again(&server->spin, now - last_work, awaiting_device(server));
         bool sockets_busy =

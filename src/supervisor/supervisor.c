@@ -152,6 +152,12 @@ bool supervisor_flush(struct supervisor *supervisor) {
     return moved;
 }
 
+void supervisor_add_cores(const struct supervisor *supervisor, cpu_set_t *cores) {
+    for (const struct gpu *gpu = supervisor->gpus; gpu < supervisor->gpus + MAX_GPUS; gpu++)
+        if (gpu->opened && gpu->flights)
+            CPU_SET((size_t)channel_peer_core(&gpu->executor->channel), cores);
+}
+
 bool supervisor_sleep(struct supervisor *supervisor) {
     bool quiet = true;
     for (struct executor_process *process = supervisor->processes; process && !supervisor->stopping;

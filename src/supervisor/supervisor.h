@@ -79,6 +79,9 @@ bool supervisor_poll(struct supervisor *supervisor);  /* true if there was news 
 bool supervisor_flush(struct supervisor *supervisor); /* true if orders moved */
 bool supervisor_sleep(struct supervisor *supervisor); /* false if there is news already */
 
+/* Adds the cores that the executors with work are on. */
+void supervisor_add_cores(const struct supervisor *supervisor, cpu_set_t *cores);
+
 /* Starts the GPU's executor if it has none. */
 enum readiness gpu_open(struct gpu *gpu, struct error *error);
 const char *gpu_state_name(const struct gpu *gpu);
