@@ -114,7 +114,7 @@ def test_errors_carry_the_users_file_and_line(client):
     [
         (storing("T(1)"), "job that has a type"),
         (storing("kjit::shared().tile[0]"), "lists its arrays in shared"),
-        (storing("1", "#include <iostream>"), "include_dirs"),
+        (storing("1", "#include <mine.h>"), "include_dirs"),
         (storing("big[threadIdx.x]++", "__shared__ float big[20000];"), "48 KiB"),
     ],
 )

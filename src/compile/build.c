@@ -2,6 +2,7 @@
 
 #include "base/system.h"
 #include "compile/diagnose.h"
+#include "compile/host_code.h"
 #include "compile/includes.h"
 #include "compile/pch.h"
 #include "compile/prelude.h"
@@ -15,6 +16,7 @@
 #include <unistd.h>
 
 #define MAX_ROUNDS 6
+#define MAX_MENDS 40
 
 struct build {
     const struct toolkit *toolkit;
@@ -23,6 +25,7 @@ struct build {
     const struct spec *spec;
     struct arena *arena;
     struct includes includes;
+    struct host_code host_code;
     struct strings hoisted;    /* included ahead of the defines, which so cannot break them */
     struct strings paths_read; /* as NVRTC lists them, when the scan is incomplete */
     bool minimal, without_report;
@@ -171,6 +174,21 @@ static void choose_preamble(struct build *build) {
         hoist(build, prelude_type_header(spec->shared[i].type));
     build->minimal = may_be_minimal(build);
     build->without_report = false;
+    build->host_code = (struct host_code){0};
+}
+
+static bool cut_host_code(struct build *build, const char *log, bool unclear) {
+    return host_code_cut(&build->host_code, &build->includes, build->spec, log, unclear,
+                         build->arena);
+}
+
+/* Changes something that may let the next compile succeed, the surest remedy first. */
+static bool mend(struct build *build, const char *log) {
+    bool was_minimal = build->minimal;
+    build->minimal = false;
+    return cut_host_code(build, log, false) ||
+           hoist(build, diagnose_missing_header(log, &build->hoisted)) || was_minimal ||
+           cut_host_code(build, log, true);
 }
 
 /* A source gets nothing that it did not ask for unless it fails without. */
@@ -179,11 +197,10 @@ static struct nvrtc_output compile_entry(struct build *build) {
     strings_add(&names, build->arena, build->spec->entry);
     strings_add(&names, build->arena, probe_for_signature(build->spec->entry, build->arena));
     struct nvrtc_output output = compile(build, names, NULL);
-    while (output.status == NVRTC_ERROR_COMPILATION && !diagnose_blames_entry(output.log) &&
-           (hoist(build, diagnose_missing_header(output.log, &build->hoisted)) || build->minimal)) {
-        build->minimal = false;
+    for (int i = 0; i < MAX_MENDS && output.status == NVRTC_ERROR_COMPILATION &&
+                    !diagnose_blames_entry(output.log) && mend(build, output.log);
+         i++)
         output = compile(build, names, NULL);
-    }
     if (output.status != NVRTC_ERROR_COMPILATION || !build->spec->define_count)
         return output;
     /* A define may have broken a toolkit header that is included under a condition. */
@@ -254,11 +271,14 @@ static bool build_for_device(struct build *build, struct error *error) {
     build->without_report = output.status != NVRTC_SUCCESS && strstr(output.log, "ptxas info");
     if (build->without_report)
         output.log = compile_entry(build).log;
-    if (output.status != NVRTC_SUCCESS)
-        return diagnose_source(&output, build->spec, arena, error);
+    if (output.status != NVRTC_SUCCESS) {
+        diagnose_source(&output, build->spec, arena, error);
+        host_code_explain(&build->host_code, arena, error);
+        return false;
+    }
 
     kernel->symbol = output.lowered_names.items[0];
-    kernel->log = diagnose_clean_log(output.log, arena);
+    kernel->log = host_code_note(&build->host_code, diagnose_clean_log(output.log, arena), arena);
     kernel->ptx = output.ptx;
     kernel->cubin = output.cubin;
     probe_read_signature(output.lowered_names.items[1], kernel, arena);
@@ -278,9 +298,11 @@ static bool build_for_host(struct build *build, struct error *error) {
     const struct includes *includes = &build->includes;
     struct bytes text = {0};
     prelude_put_defines(&text, build->spec, true);
+    if (!build->minimal)
+        bytes_put(&text, "#include <kjit_sim/runtime_types.h>\n");
     put_hoisted(&text, build);
     prelude_put_body(&text, build->spec, includes->source);
-    struct sim_unit unit = {text.data, includes->inline_headers, includes->inline_count,
+    struct sim_unit unit = {text.data, includes->own_headers, includes->own_count,
                             build->toolkit->info.include_dir};
     bool built = sim_build(&unit, build->kernel, build->arena, error);
     bytes_free(&text);

@@ -22,7 +22,7 @@ static bool line_has(struct token line, const char *text) {
 }
 
 /* Indented lines quote the source. */
-static struct token next_error(const char **cursor) {
+struct token diagnose_next_error(const char **cursor) {
     static const char *const marks[] = {"error: ", "error #", "error   :", "fatal   :"};
     while (**cursor) {
         struct token line = next_line(cursor);
@@ -68,11 +68,21 @@ const char *diagnose_missing_header(const char *log, const struct strings *inclu
         {"@(CHAR_BIT|?([US])@(CHAR|SHRT|INT|LONG|LLONG)_M@(IN|AX))", "limits.h"},
         {"@(uint|ushort|ulong)", "sys/types.h"},
         {"offsetof", "stddef.h"},
+        {"std::@(min|max|clamp)", "algorithm"},
+        {"std::numeric_limits", "limits"},
+        {"std::?(u)int@(8|16|32|64|ptr)_t", "cstdint"},
+        {"std::@(?(f)@(abs|min|max)|sqrt|exp|log|pow|sin|cos|tan*|floor|ceil|is@(nan|inf))",
+         "cmath"},
     };
-    for (struct token line; (line = next_error(&log)).size;) {
-        char name[64];
-        const char *said = memmem(line.start, line.size, "identifier \"", 12);
-        if (!said || sscanf(said, "identifier \"%63[^\"]", name) != 1)
+    for (struct token line; (line = diagnose_next_error(&log)).size;) {
+        if (!strings_have(included, "math.h") && line_has(line, "more than one instance") &&
+            strstr(log, "(float") && strstr(log, "(declared implicitly)"))
+            return "math.h"; /* for its overloads that take integers and mixed types */
+        char name[64] = "std::";
+        const char *plain = memmem(line.start, line.size, "identifier \"", 12);
+        const char *member = memmem(line.start, line.size, "\"std\" has no member \"", 21);
+        if (plain ? sscanf(plain + 12, "%63[^\"]", name) != 1
+                  : !member || sscanf(member + 21, "%58[^\"]", name + 5) != 1)
             continue;
         for (size_t i = 0; i < COUNT_OF(homes); i++)
             if (!fnmatch(homes[i].pattern, name, FNM_EXTMATCH) &&
@@ -83,25 +93,34 @@ const char *diagnose_missing_header(const char *log, const struct strings *inclu
 }
 
 bool diagnose_blames_entry(const char *log) {
-    return token_starts_with(next_error(&log), NAME_MAP);
+    return token_starts_with(diagnose_next_error(&log), NAME_MAP);
 }
 
-static const char *advice_for(struct token line, const char *log, const struct spec *spec) {
+static const char *advice_for(struct token line, const char *log, const struct spec *spec,
+                              struct arena *arena) {
     static const struct {
         const char *sign, *advice;
     } known[] = {
         {"identifier \"T\" is undefined", "T exists only in a job that has a type"},
         {"\"KJIT_SHARED_BYTES\" is undefined", "specialize_shared: false leaves it undefined"},
-        {"cannot open source file", "give your own headers in headers or include_dirs; of the "
-                                    "host's, only the common standard ones exist"},
+        {"cannot open source file", "give your own headers in headers or include_dirs, and put "
+                                    "the host's under #ifndef __CUDACC_RTC__"},
         {"too much shared data", "static __shared__ arrays are limited to 48 KiB; larger ones go "
                                  "in shared or shared_bytes"},
+        {"device-side kernel launch", "a kernel cannot launch another; give the job steps"},
+        {"texture is not a template",
+         "CUDA has dropped texture references; read through a const __restrict__ pointer"},
         {"--nv_arch", "this architecture does not take that suffix"},
-        {"host function", "mark the function __device__, or add the option -default-device"},
+        {"not allowed in JIT mode", "mark it __device__, or put it under #ifndef __CUDACC_RTC__"},
+        {"namespace \"std\" has no member",
+         "device code has only a small part of the standard library"},
     };
     for (size_t i = 0; i < COUNT_OF(known); i++)
         if (line_has(line, known[i].sign))
             return known[i].advice;
+    if (!fnmatch("*identifier \"__@(shfl?(_up|_down|_xor)|ballot|any|all)\"*",
+                 token_text(line, arena), FNM_EXTMATCH))
+        return "use its _sync form, whose first argument is a mask of lanes such as 0xffffffff";
     if (strstr(log, "  \xEF\xBB\xBF"))
         return "a header starts with a byte-order mark; save it without one";
     if (!spec->shared_count && strstr(log, "kjit::shared"))
@@ -112,8 +131,8 @@ static const char *advice_for(struct token line, const char *log, const struct s
 bool diagnose_source(const struct nvrtc_output *output, const struct spec *spec,
                      struct arena *arena, struct error *error) {
     const char *cursor = output->log;
-    struct token line = next_error(&cursor);
-    const char *advice = advice_for(line, output->log, spec);
+    struct token line = diagnose_next_error(&cursor);
+    const char *advice = advice_for(line, output->log, spec, arena);
     const char *setting = line_has(line, "--nv_arch")                    ? "arch"
                           : output->status == NVRTC_ERROR_INVALID_OPTION ? "options"
                                                                          : NULL;
@@ -188,7 +207,7 @@ bool diagnose_entry(const char *log, const struct spec *spec, const struct strin
     const char *listing = list.size ? list.data : "it has no __global__ function";
     struct token reason;
     do
-        reason = next_error(&log);
+        reason = diagnose_next_error(&log);
     while (line_has(reason, "__kjit_"));
     const char *colon = strstr(token_text(reason, arena), "error: ");
     if (!namesakes)

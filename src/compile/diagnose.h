@@ -1,7 +1,11 @@
 /* Turns NVRTC's log into what a user should be told. */
 #pragma once
 
+#include "compile/token.h"
 #include "compile/toolkit.h"
+
+/* The next line of a log that reports an error; its size is 0 if there is none. */
+struct token diagnose_next_error(const char **cursor);
 
 /* The log without ptxas's report and the lines about kjit's own doings. */
 const char *diagnose_clean_log(const char *log, struct arena *arena);

@@ -5,6 +5,7 @@
 #include "compile/token.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -212,7 +213,29 @@ static void respell(struct reading *reading, struct token written, const char *n
     reading->copied = written.start + written.size;
 }
 
-static void read_header_name(struct scan *scan, struct reading *reading, bool conditional) {
+/* Headers that only host code can use, and those whose contents NVRTC has built in. */
+static bool is_for_host(const char *name) {
+    static const char *const patterns[] = {
+        "@(?(io|i|o|f|s)stream|ios?(fwd)|iomanip|string?(_view)|vector|list|deque|queue|stack)",
+        "@(?(unordered_)@(map|set)|bitset|valarray|span|optional|variant|iterator|ranges|regex)",
+        "@(memory|new|functional|numeric|random|chrono|thread|mutex|future|atomic|filesystem)",
+        "@(exception|stdexcept|typeinfo|locale|format|condition_variable|execution)",
+        "@(c@(time|ctype|errno|signal|stdarg|locale)|bits/stdc++.h)",
+        "@(time|ctype|errno|signal|stdarg|locale|malloc|memory|strings|unistd|fcntl|getopt).h",
+        "@(pthread|dirent|omp|mpi|[Ww]indows|conio|tchar|sys/*|GL/*|GLFW/*).h",
+        "@(cublas?(_v2|Lt)|cufft|cusparse?(_v2)|cusolver??|cudnn|nccl|nvml|?(nvtx3/)nvToolsExt).h",
+        "@(cuda_profiler_api|cuda_gl_interop|device_functions|math_functions).h",
+        "thrust/@(*_vector|device_@(ptr|malloc|free)|execution_policy|sort|*scan|*reduce).h",
+        "thrust/@(copy|count|extrema|fill|for_each|generate|inner_product|sequence|transform).h",
+        "opencv2/*.hpp"};
+    for (size_t i = 0; i < COUNT_OF(patterns); i++)
+        if (!fnmatch(patterns[i], name, FNM_EXTMATCH))
+            return true;
+    return false;
+}
+
+static void read_header_name(struct scan *scan, struct reading *reading, bool conditional,
+                             bool only_asks) {
     struct includes *includes = scan->includes;
     const char *rest = reading->cursor, *opener = token_next(&rest).start;
     bool quoted = *opener == '"';
@@ -227,6 +250,11 @@ static void read_header_name(struct scan *scan, struct reading *reading, bool co
     reading->cursor += *reading->cursor && *reading->cursor != '\n';
     const char *name = token_text(written, scan->arena);
     struct header *header = resolve(scan, reading->header, name, quoted);
+    if (!header && !only_asks && is_for_host(name)) {
+        respell(reading, written, "cstddef"); /* which declares the namespace std */
+        includes->has_host_headers = true;
+        return;
+    }
     if (!header || header->kind == HEADER_SHIM) {
         if (header ? strstr(header->text, "#include <cu") != NULL : toolkit_has(scan, name))
             note_toolkit_header(scan, name, conditional);
@@ -260,7 +288,7 @@ static void read_directive(struct scan *scan, struct reading *reading, bool cond
     reading->directives += !token_is(directive, "pragma");
     if (token_is(directive, "include") || token_is(directive, "include_next")) {
         scan->includes->incomplete |= !token_is(directive, "include");
-        read_header_name(scan, reading, conditional || reading->conditions);
+        read_header_name(scan, reading, conditional || reading->conditions, false);
     } else if (token_starts_with(directive, "if")) {
         if (first && token_is(directive, "ifndef"))
             reading->guard = read_guard(reading->cursor);
@@ -295,7 +323,7 @@ static void scan_text(struct scan *scan, struct header *header, bool conditional
             read_directive(scan, &reading, conditional);
         } else if (token_is(token, "__has_include") && token_is(token_next(&rest), "(")) {
             reading.cursor = rest;
-            read_header_name(scan, &reading, true);
+            read_header_name(scan, &reading, true, true);
         }
         line_start = token_is(token, "\n");
     }
@@ -341,15 +369,14 @@ static int compare_headers(const struct header *a, const struct header *b) {
 static void serve(struct scan *scan, const struct header *header) {
     struct includes *includes = scan->includes;
     const char *text = header->text;
-    if (header->kind == HEADER_INLINE) {
+    if (header->kind == HEADER_FILE ? !scan->respells || !header->scanned : header->hidden)
+        return;
+    if (header->kind != HEADER_SHIM) {
         text = arena_printf(scan->arena, "#line 1 \"%s\"\n%s", header->name, text);
-        includes->inline_headers[includes->inline_count++] =
-            (struct named_text){header->name, text};
+        includes->own_headers[includes->own_count++] = (struct named_text){header->name, text};
     }
-    if (header->kind == HEADER_FILE ? scan->respells && header->scanned : !header->hidden) {
-        strings_add(&includes->header_names, scan->arena, served_name(scan, header));
-        strings_add(&includes->header_texts, scan->arena, text);
-    }
+    strings_add(&includes->header_names, scan->arena, served_name(scan, header));
+    strings_add(&includes->header_texts, scan->arena, text);
 }
 
 static void collect(struct scan *scan) {
@@ -357,7 +384,7 @@ static void collect(struct scan *scan) {
     struct hasher state;
     hasher_start(&state);
     HASH_SORT(scan->headers, compare_headers);
-    includes->inline_headers = ARENA_NEW(scan->arena, struct named_text, HASH_COUNT(scan->headers));
+    includes->own_headers = ARENA_NEW(scan->arena, struct named_text, HASH_COUNT(scan->headers));
     includes->dependencies = ARENA_NEW(scan->arena, struct dependency, HASH_COUNT(scan->headers));
     for (struct header *header = scan->headers; header; header = header->hh.next) {
         serve(scan, header);

@@ -7,8 +7,8 @@
 struct includes {
     const char *source;                        /* with its headers' names spelt out */
     struct strings header_names, header_texts; /* all that NVRTC gets in memory */
-    struct named_text *inline_headers;         /* the spec's, to go with `source` */
-    size_t inline_count;
+    struct named_text *own_headers; /* the user's among those, each with a #line at its start */
+    size_t own_count;
     struct strings texts; /* the source and all of the user's headers that it reaches */
 
     /* Toolkit headers in order of use; `leading` can move to the top with no change of meaning. */
@@ -18,6 +18,7 @@ struct includes {
     size_t dependency_count;
     struct digest state; /* of those files, with their times of change */
 
+    bool has_host_headers;
     bool shadows_toolkit; /* one of the user's headers stands in for the toolkit's or a shim */
     bool incomplete;      /* NVRTC must search include_dirs itself, and list what it reads */
 };

@@ -74,7 +74,8 @@ static void put_shared(struct bytes *out, const struct spec *spec) {
 
 /* T is a typedef and not a macro, so that a source's own `template <class T>` hides it. */
 void prelude_put_body(struct bytes *out, const struct spec *spec, const char *source) {
-    bytes_put(out, "#line 1 \"<kjit>\"\n");
+    bytes_put(out, "#line 1 \"<kjit>\"\n#define " LEFT_OUT_MARK " __device__\n");
+    bytes_put(out, "#define register\n"); /* nvcc takes the word, and NVRTC refuses it */
     if (spec->type != KJIT_UNTYPED)
         bytes_printf(out, "typedef %s T;\n", type_cuda_name(spec->type));
     if (spec->specialize_shared)

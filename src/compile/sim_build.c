@@ -2,6 +2,7 @@
 
 #include "base/embedded.h"
 #include "base/system.h"
+#include "compile/token.h"
 
 #include <cuda.h>
 #include <errno.h>
@@ -72,6 +73,33 @@ static bool put_file(const struct build *build, const char *folder, const char *
     return ok;
 }
 
+static const char *local_name(const struct build *build, size_t header) {
+    const char *name = build->unit->headers[header].name;
+    return *name == '/' ? arena_printf(build->arena, "kjit file %zu", header) : name;
+}
+
+/* g++ must see the header files as NVRTC did, so each #include of one is turned to its copy. */
+static bool put_source(const struct build *build, const char *name, const char *text) {
+    struct bytes out = {0};
+    const char *copied = text;
+    while (*text) {
+        if (!token_is(token_next(&text), "include"))
+            continue;
+        const char *rest = text, *opener = token_next(&rest).start;
+        struct token path = {opener + 1, *opener ? strcspn(opener + 1, "\">\n") : 0};
+        for (size_t i = 0; path.size && *path.start == '/' && i < build->unit->header_count; i++)
+            if (token_is(path, build->unit->headers[i].name)) {
+                bytes_append(&out, copied, (size_t)(path.start - copied));
+                bytes_put(&out, local_name(build, i));
+                copied = path.start + path.size;
+            }
+    }
+    bytes_put(&out, copied);
+    bool ok = put_file(build, "inline", name, out.data);
+    bytes_free(&out);
+    return ok;
+}
+
 static bool put_unit(const struct build *build) {
     const struct kernel *kernel = build->kernel;
     struct bytes text = {0};
@@ -82,7 +110,7 @@ static bool put_unit(const struct build *build) {
     for (size_t i = 0; i < kernel->param_count; i++)
         bytes_printf(&text, "%s%u", i ? ", " : "", kernel->params[i].offset);
     bytes_printf(&text, ">((%s), __kjit_params);\n}\n", kernel->spec.entry);
-    bool ok = put_file(build, "inline", "kjit unit.cc", text.data);
+    bool ok = put_source(build, "kjit unit.cc", text.data);
     bytes_free(&text);
     return ok;
 }
@@ -93,7 +121,7 @@ static bool put_files(const struct build *build) {
             !put_file(build, "sim", file->path + strlen(SIM_HEADERS), file->text))
             return false;
     for (size_t i = 0; i < build->unit->header_count; i++)
-        if (!put_file(build, "inline", build->unit->headers[i].name, build->unit->headers[i].text))
+        if (!put_source(build, local_name(build, i), build->unit->headers[i].text))
             return false;
     return put_unit(build);
 }
@@ -186,8 +214,10 @@ static bool explain(const struct build *build, const char *compiler, const char 
     if (strstr(line, "'asm'") || strstr(line, ": Error: ")) /* as the assembler spells it */
         return refuse(build, "it has inline PTX (give sim other code under #ifdef KJIT_SIM)");
     if (strstr(line, "/cooperative_groups"))
-        return refuse(build, "of cooperative groups, sim has only thread_block, grid_group, tiles "
-                             "of up to a warp, and reduce()");
+        return refuse(
+            build,
+            "of cooperative groups, sim has only thread_block, thread_group, grid_group, tiles "
+            "of up to a warp, and reduce()");
     if (strstr(line, "cub/config.cuh"))
         return refuse(build, "it includes CUB");
     return refuse(build, arena_printf(build->arena, "it uses what sim lacks (%s)", line));
@@ -229,7 +259,7 @@ bool sim_build(const struct sim_unit *unit, struct kernel *kernel, struct arena 
     if ((uint64_t)kernel->cluster[0] * kernel->cluster[1] * kernel->cluster[2] > 1)
         return refuse(&build, "it runs in clusters");
     for (size_t i = 0; i < unit->header_count; i++) /* they become files in the folder */
-        if (strstr(unit->headers[i].name, "../"))
+        if (strstr(local_name(&build, i), "../"))
             return refuse(&build, "the name of one of its `headers` has \"../\" in it");
     if (!mkdtemp(build.folder))
         return fail(error, KJIT_INTERNAL, NULL, "sim cannot make the folder %s: %s", build.folder,

@@ -7,7 +7,7 @@
  */
 struct sim_unit {
     const char *text;                 /* defines, prelude and source, without the probes */
-    const struct named_text *headers; /* kjit's own and the spec's, without the standard shims */
+    const struct named_text *headers; /* the user's: inline, or files under their absolute paths */
     size_t header_count;
     const char *toolkit_include; /* the folder that holds cuda_fp16.h */
 };

@@ -61,6 +61,13 @@ bool token_is(struct token token, const char *text) {
     return token.size == strlen(text) && token_starts_with(token, text);
 }
 
+bool token_among(struct token token, const char *words) {
+    for (size_t size; (size = strcspn(words, " ")); words += size + (words[size] == ' '))
+        if (size == token.size && !memcmp(words, token.start, size))
+            return true;
+    return false;
+}
+
 char *token_text(struct token token, struct arena *arena) {
     return memcpy(arena_alloc(arena, token.size + 1), token.start, token.size);
 }

@@ -14,5 +14,7 @@ struct token {
 struct token token_next(const char **cursor);
 
 bool token_is(struct token token, const char *text);
+/* `words` have one space between them. */
+bool token_among(struct token token, const char *words);
 bool token_starts_with(struct token token, const char *prefix);
 char *token_text(struct token token, struct arena *arena);

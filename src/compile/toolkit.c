@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 /* Raise it with any change here that alters what a spec compiles to. */
-#define COMPILE_REVISION "1"
+#define COMPILE_REVISION "2"
 #define PCH_HEAP_BYTES (1024 * MIB)
 
 void strings_add(struct strings *list, struct arena *arena, const char *text) {

@@ -1,4 +1,5 @@
-#pragma once
+#ifndef __KJIT_MATH_H // NVRTC takes <math.h> and <cmath> for two files
+#define __KJIT_MATH_H
 #undef INFINITY
 #undef NAN
 #undef HUGE_VAL
@@ -27,6 +28,27 @@
 #define M_SQRT2 1.4142135623730951
 #define M_SQRT1_2 0.7071067811865476
 #endif
+// As in any C++ library, integers and mixed types are taken as double. NVRTC has only float and
+// double, and finds pow(x, 2.0) ambiguous.
+template <class> struct __kjit_number {};
+#define __KJIT_NUMBER(N) template <> struct __kjit_number<N> { typedef double __real; };
+#define __KJIT_NUMBERS(N) __KJIT_NUMBER(signed N) __KJIT_NUMBER(unsigned N)
+__KJIT_NUMBERS(char) __KJIT_NUMBERS(short) __KJIT_NUMBERS(int) __KJIT_NUMBERS(long)
+__KJIT_NUMBERS(long long) __KJIT_NUMBER(char) __KJIT_NUMBER(bool) __KJIT_NUMBER(float)
+__KJIT_NUMBER(double)
+#define __KJIT_UNARY(f) template <class __A, class = typename __kjit_number<__A>::__real> \
+    __device__ double f(__A __a) { return f(double(__a)); }
+#define __KJIT_BINARY(f) template <class __A, class __B, class = typename __kjit_number<__A>::__real, \
+                                   class = typename __kjit_number<__B>::__real> \
+    __device__ double f(__A __a, __B __b) { return f(double(__a), double(__b)); }
+__KJIT_UNARY(sqrt) __KJIT_UNARY(cbrt) __KJIT_UNARY(exp) __KJIT_UNARY(exp2) __KJIT_UNARY(expm1)
+__KJIT_UNARY(log) __KJIT_UNARY(log2) __KJIT_UNARY(log10) __KJIT_UNARY(log1p) __KJIT_UNARY(fabs)
+__KJIT_UNARY(sin) __KJIT_UNARY(cos) __KJIT_UNARY(tan) __KJIT_UNARY(asin) __KJIT_UNARY(acos)
+__KJIT_UNARY(atan) __KJIT_UNARY(sinh) __KJIT_UNARY(cosh) __KJIT_UNARY(tanh) __KJIT_UNARY(erf)
+__KJIT_UNARY(erfc) __KJIT_UNARY(lgamma) __KJIT_UNARY(tgamma) __KJIT_UNARY(ceil) __KJIT_UNARY(floor)
+__KJIT_UNARY(trunc) __KJIT_UNARY(round) __KJIT_UNARY(rint)
+__KJIT_BINARY(pow) __KJIT_BINARY(atan2) __KJIT_BINARY(hypot) __KJIT_BINARY(fmod) __KJIT_BINARY(fmin)
+__KJIT_BINARY(fmax) __KJIT_BINARY(fdim) __KJIT_BINARY(copysign) __KJIT_BINARY(remainder)
 namespace std {
 using ::abs; using ::isfinite; using ::isinf; using ::isnan; using ::signbit; using ::acos;
 using ::acosf; using ::acosh; using ::acoshf; using ::asin; using ::asinf; using ::asinh;
@@ -48,3 +70,4 @@ using ::round; using ::roundf; using ::scalbn; using ::scalbnf; using ::sin; usi
 using ::sinh; using ::sinhf; using ::sqrt; using ::sqrtf; using ::tan; using ::tanf; using ::tanh;
 using ::tanhf; using ::tgamma; using ::tgammaf; using ::trunc; using ::truncf;
 }
+#endif

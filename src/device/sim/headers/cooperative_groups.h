@@ -72,6 +72,27 @@ template <unsigned Size> struct thread_block_tile<Size, void> {
 
 template <unsigned Size, class Parent> struct thread_block_tile : thread_block_tile<Size> {};
 
+// A block, or a tile whose size is known only at run time.
+struct thread_group {
+    unsigned __size; // 0 for a block
+    explicit thread_group(unsigned size) : __size(size) {}
+    thread_group(const thread_block &) : __size(0) {}
+    template <unsigned Size> thread_group(const thread_block_tile<Size> &) : __size(Size) {}
+
+    unsigned size() const { return __size ? __size : thread_block::size(); }
+    unsigned num_threads() const { return size(); }
+    unsigned thread_rank() const { return __kjit_rank() % size(); }
+    void sync() const {
+        __size ? __syncwarp(~0u >> (32 - __size) << (__kjit_rank() % 32 & -__size)) : __syncthreads();
+    }
+};
+
+inline thread_group tiled_partition(const thread_group &, unsigned size) {
+    if (!size || size > 32 || size & (size - 1))
+        __trap();
+    return thread_group(size);
+}
+
 inline thread_block this_thread_block() { return {}; }
 inline grid_group this_grid() { return {}; }
 template <class Group> inline void sync(const Group &group) { group.sync(); }
