@@ -8,6 +8,7 @@ using Guess = Pick<sizeof(T) <= 2, float, Edge>;
 struct Bins {
     double low, high, width;
     Guess origin, scale, doubt; // a guess is wrong by at most `doubt` bins
+    unsigned shift = 0;         // added to its whole part
 
     __device__ Bins(double low, double high)
         : low(low), high(high), width((high - low) / BINS), origin(low), scale(1 / width) {
@@ -17,6 +18,21 @@ struct Bins {
         doubt = ((4 * reach + 4 * (high - low)) * rounding + tiniest) / width;
         if (!(greater(reach, high - low) * tiniest < 0.25)) // `scale` or a difference may not fit
             scale = doubt = BINS;
+        else if (low + BINS * width == high)
+            trust_edges(reach);
+    }
+
+    // Coarse data often lies right on an edge. With round edges, that need raise no doubt.
+    __device__ void trust_edges(double reach) {
+        bool power_of_two = __double_as_longlong(width) << 12 == 0;
+        if (power_of_two && width <= 1 && width > 0x1p-100 && reach <= 0x1p23 * width &&
+            low / width == floor(low / width)) {
+            origin = 0; // which makes the guess exact
+            doubt = -1;
+            shift = int(-low / width);
+        } else if (!IS_FLOAT && reach < 0x1p52 && low == floor(low) && width == floor(width)) {
+            origin = low - 0.5;
+        }
     }
 
     __device__ Edge edge(int bin) const {
@@ -26,10 +42,11 @@ struct Bins {
     // -1 for a value outside the range. Only one that is close to an edge is compared with it.
     __device__ __forceinline__ int find(Value value) const {
         Guess guess = (Guess(value) - origin) * scale;
-        int bin = sizeof(Guess) == 4 ? __float2int_rd(guess) : __double2int_rd(guess);
-        if (fabs(guess - Guess(bin) - Guess(0.5)) < Guess(0.5) - doubt)
-            return unsigned(bin) < BINS ? bin : -1;
-        return search(Edge(value), guess);
+        int whole = sizeof(Guess) == 4 ? __float2int_rd(guess) : __double2int_rd(guess);
+        unsigned bin = whole + shift;
+        if (fabs(guess - Guess(whole) - Guess(0.5)) < Guess(0.5) - doubt && bin < BINS)
+            return bin;
+        return search(Edge(value), guess + int(shift));
     }
 
     __device__ int search(Edge value, Guess guess) const {
@@ -37,9 +54,9 @@ struct Bins {
             return -1;
         int first = 0, last = BINS - 1;
         if (doubt < Guess(0.25)) {
-            int nearest = guess + Guess(0.5);
-            first = greater(nearest - 1, 0);
+            int nearest = rint(guess);
             last = lesser(nearest, BINS - 1);
+            first = greater(lesser(nearest - 1, last), 0);
         }
         while (first < last) {
             int middle = (first + last + 1) / 2;

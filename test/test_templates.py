@@ -9,9 +9,9 @@ from harness import DEVICE, DTYPES, pack, random_array, unpack
 
 FULL = DEVICE != "sim" or os.environ.get("KJIT_TEST_FULL") == "1"
 OPS = ["sum", "min", "max", "argmin", "argmax"]
-MANY_BLOCKS = 1_000_003 if DEVICE != "sim" else 70_001
+MANY_BLOCKS = 200_003 if DEVICE != "sim" else 70_001
 MATRICES = [(1, 1), (1, 70), (70, 1), (5, 3), (33, 129), (64, 128), (2, 20011), (5003, 3)]
-MATRICES += [(257, 511), (256, 384)] if DEVICE == "sim" else [(1031, 1021), (768, 1024)]
+MATRICES += [(257, 511), (256, 384)]
 
 
 def every_type(*sample):
@@ -173,6 +173,14 @@ def test_reduce_through_several_levels_of_blocks(run, rng):
         check_reduce(run, random_array(rng, "i64", shape), "i64", "argmin", "both", small_tiles)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("op, kind", [("sum", "u8"), ("min", "f32"), ("argmax", "i16")])
+def test_reduce_with_more_blocks_than_run_at_once(run, rng, op, kind):
+    x = random_array(rng, kind, (2051, 4099))
+    for axis in (None, "both"):
+        check_reduce(run, x, kind, op, axis)
+
+
 def test_reduce_of_nothing(run, client):
     for shape in [(0, 3), (3, 0), (0, 0), (0, 5000), (5000, 0)]:
         for axis in (0, 1, "both"):
@@ -230,13 +238,22 @@ def check_histogram(run, x, kind, bins, bounds):
 )
 def test_histogram(run, rng, kind, bins):
     if is_float(kind):
-        ranges = [(-1.3, 2.1), (0, 1)]
+        ranges = [(-1.3, 2.1), (0, 1), (-1, 1)]
     else:
         limits = np.iinfo(DTYPES[kind])
-        ranges = [(float(limits.min // 2), float(min(limits.max, 2**52))), (0, 100), (0.1, 7.3)]
+        ranges = [
+            (float(limits.min // 2), float(min(limits.max, 2**52))),
+            (0, 100),
+            (-50, 250),
+            (-8, 8),
+            (0.1, 7.3),
+        ]
     for low, high in ranges:
         edges = np.linspace(low, high, bins + 1)[rng.integers(bins + 1, size=999)]
-        edges = unpack(pack([low, high, *edges], kind))
+        edges = np.array([low, high, 0, *edges])
+        if not is_float(kind):
+            edges = edges.clip(limits.min, limits.max)
+        edges = unpack(pack(edges, kind))
         below = np.nextafter(edges, -np.inf) if is_float(kind) else edges - 1
         near = unpack(pack(np.concatenate([edges, below]), kind))
         x = np.concatenate([near, *variations(rng, kind, 3001)])
