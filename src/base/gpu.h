@@ -12,7 +12,7 @@ struct gpu_info {
     uint32_t capability; /* 90 for sm_90 */
     uint32_t driver_version;
     uint32_t multiprocessors;
-    uint32_t threads_per_block, threads_per_multiprocessor, blocks_per_multiprocessor;
+    uint32_t threads_per_block, threads_per_multiprocessor;
     uint32_t registers_per_multiprocessor;
     uint32_t shared_per_block; /* the opt-in limit, static use included */
     uint32_t shared_per_multiprocessor, shared_reserved_per_block;

@@ -6,8 +6,6 @@
 #include "executor/executor.h"
 
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <utlist.h>
 
 #define TURN_OPS 16
 /* A launch blocks, and all lanes with it, once the driver's queue for its stream is full. */

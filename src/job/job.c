@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <uthash.h>
 
 #define KERNEL_KEYS "template", SPEC_KEYS
 #define STEP_KEYS KERNEL_KEYS, GEOMETRY_KEYS, "args", "constants"
@@ -12,11 +13,16 @@
 
 #define LONGEST_TIMEOUT_MS INT32_MAX
 
+struct slot_name {
+    uint32_t slot;
+    UT_hash_handle hh;
+};
+
 struct parser {
     struct job *job;
     const struct job_setting *setting;
     struct bytes slots;
-    struct bytes named; /* the indexes of the slots that are vars or temps */
+    struct slot_name *temps;
     struct error *error;
 };
 
@@ -42,22 +48,26 @@ static bool add_slot(struct parser *parser, const struct slot *slot, uint32_t *i
     *index = parser->job->slot_count++;
     parser->job->var_count += slot->var != NULL;
     bytes_append(&parser->slots, slot, sizeof *slot);
-    if (slot->var || slot->temp)
-        bytes_append(&parser->named, index, sizeof *index);
+    const char *name = slot->var ? slot->var : slot->temp;
+    if (name) {
+        struct slot_name **table = slot->var ? &parser->job->vars : &parser->temps;
+        struct slot_name *entry = ARENA_NEW(&parser->job->arena, struct slot_name, 1);
+        entry->slot = *index;
+        HASH_ADD_KEYPTR(hh, *table, name, strlen(name), entry);
+    }
     return true;
 }
 
-static bool find_named(const struct parser *parser, bool var, const char *name, uint32_t *index) {
-    const uint32_t *named = (const uint32_t *)parser->named.data;
-    for (size_t i = 0; i < parser->named.size / sizeof *named; i++) {
-        const struct slot *slot = slot_at(parser, named[i]);
-        const char *known = var ? slot->var : slot->temp;
-        if (known && strcmp(known, name) == 0) {
-            *index = named[i];
-            return true;
-        }
-    }
-    return false;
+static bool find_named(const struct slot_name *table, const char *name, uint32_t *slot) {
+    const struct slot_name *entry;
+    HASH_FIND_STR(table, name, entry);
+    if (entry)
+        *slot = entry->slot;
+    return entry;
+}
+
+bool job_find_var(const struct job *job, const char *name, uint32_t *slot) {
+    return find_named(job->vars, name, slot);
 }
 
 /* Every mention of one var or temp is the same slot, and so the same memory. */
@@ -67,7 +77,7 @@ static bool parse_mention(struct parser *parser, const cJSON *node, bool var, ui
     if (!json_check_keys(node, (const char *const[]){key, "out", NULL}, error) ||
         !json_get_string(node, key, &name, error) || !json_get_string(node, "out", &out, error))
         return false;
-    if (!find_named(parser, var, name, index)) {
+    if (!find_named(var ? parser->job->vars : parser->temps, name, index)) {
         if (!var)
             return fail(error, KJIT_NOT_FOUND, key, "\"temps\" has no array called \"%.60s\"",
                         name);
@@ -318,7 +328,7 @@ struct job *job_parse(cJSON *tree, const struct job_setting *setting, struct err
     struct parser parser = {.job = job, .setting = setting, .error = error};
     bool parsed = parse_top(&parser, tree);
     job->slots = (struct slot *)parser.slots.data;
-    bytes_free(&parser.named);
+    HASH_CLEAR(hh, parser.temps);
     if (parsed)
         return job;
     job_release(job);
@@ -360,6 +370,7 @@ void job_release(struct job *job) {
     job_release_kernels(job);
     template_set_release(job->templates);
     cJSON_Delete(job->tree);
+    HASH_CLEAR(hh, job->vars);
     arena_free(&job->arena);
     free(job->slots);
     free(job);

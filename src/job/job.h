@@ -40,6 +40,7 @@ struct job {
     struct arena arena;
     struct step *steps;
     struct slot *slots;
+    struct slot_name *vars;
     uint32_t step_count, slot_count, var_count;
     struct bytes pinned; /* of struct kernel *: those that its templates came to */
     bool kernel_only, has_steps, timed, base64, tuned, tuning_found;
@@ -60,6 +61,8 @@ void job_release(struct job *job); /* takes NULL */
 void job_pin_kernels(struct job *job, const struct launch *launches, size_t count);
 /* After this, another thread may release the job. */
 void job_release_kernels(struct job *job);
+
+bool job_find_var(const struct job *job, const char *name, uint32_t *slot);
 
 /* A list of references that keep kernels in memory. */
 void kernel_list_add(struct bytes *list, struct kernel *kernel);

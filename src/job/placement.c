@@ -90,7 +90,6 @@ static bool is_literal(const struct array *array) {
     return array->source == ARRAY_LIST || array->source == ARRAY_BYTES;
 }
 
-/* A guarded array that goes straight to the client's memory has only its guard in staging. */
 static void lay_out(struct run *run, struct placement *placement, uint64_t *clean_bytes) {
     const struct operand *operand = placement->operand;
     const struct array *array = &operand->value.array;
@@ -169,10 +168,6 @@ bool run_check(struct run *run, const struct gpu_info *gpu, struct error *error)
     return lay_out_all(run, error);
 }
 
-static char *guard_of(const struct run *run, const struct placement *placement) {
-    return run->staging + placement->staging_offset + (placement->staged ? placement->size : 0);
-}
-
 /* Neither a small number nor a likely float in any type. */
 #define GUARD_WORD "\xa5\xf7\xc3\xfb\x9e\xd1\xf6\xff"
 #define TIMES_4(text) text text text text
@@ -189,7 +184,7 @@ static bool stage_array(const struct run *run, const struct placement *placement
         return fits;
     }
     if (placement->guarded)
-        memcpy(guard_of(run, placement), guard_pattern, GUARD_BYTES);
+        memcpy(run->staging + guard_offset(placement), guard_pattern, GUARD_BYTES);
     return (placement->home != HOME_STAGING && !is_literal(array)) ||
            array_store(array, run->staging + placement->staging_offset, error);
 }
@@ -210,7 +205,7 @@ bool run_check_guards(const struct run *run, struct error *error) {
     for (const struct placement *placement = run->placements; placement;
          placement = placement->next) {
         if (!placement->guarded ||
-            memcmp(guard_of(run, placement), guard_pattern, GUARD_BYTES) == 0)
+            memcmp(run->staging + guard_offset(placement), guard_pattern, GUARD_BYTES) == 0)
             continue;
         const struct launch *launch = run->launches;
         while (launch->step != placement->step)

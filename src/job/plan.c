@@ -72,7 +72,7 @@ static uint64_t home_address(const struct run *run, const struct placement *plac
 }
 
 static uint64_t guard_address(const struct run *run, const struct placement *placement) {
-    return staging_address(run, placement) + (placement->staged ? placement->size : 0);
+    return run->staging_address + guard_offset(placement);
 }
 
 static bool is_bulk(const struct placement *placement) {

@@ -5,15 +5,10 @@
 
 #include <string.h>
 
-/* Clients mostly give vars in the job's own order, so the search starts where the last one ended.
- */
+/* Clients mostly give vars in the job's own order, so the slot after the last is tried first. */
 static bool find_var(const struct job *job, const char *name, uint32_t *slot) {
-    for (uint32_t tried = 0; tried < job->slot_count; tried++) {
-        *slot = *slot + 1 < job->slot_count ? *slot + 1 : 0;
-        if (job->slots[*slot].var && strcmp(job->slots[*slot].var, name) == 0)
-            return true;
-    }
-    return false;
+    const char *next = ++*slot < job->slot_count ? job->slots[*slot].var : NULL;
+    return (next && strcmp(next, name) == 0) || job_find_var(job, name, slot);
 }
 
 static bool fail_unknown_var(struct run *run, const char *name, struct error *error) {

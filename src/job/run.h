@@ -70,3 +70,8 @@ bool run_check_guards(const struct run *run, struct error *error);
 
 /* The bytes that follow a guarded array. */
 #define GUARD_BYTES 256
+
+/* Within staging. An array that goes straight to the client's memory has only its guard there. */
+static inline uint64_t guard_offset(const struct placement *placement) {
+    return placement->staging_offset + (placement->staged ? placement->size : 0);
+}

@@ -11,75 +11,6 @@
 #include <string.h>
 #include <unistd.h>
 
-static struct holding *find_in(struct holding *table, const char *handle) {
-    struct holding *holding;
-    HASH_FIND_STR(table, handle, holding);
-    return holding;
-}
-
-struct holding *holding_find(const struct session *session, const char *handle, bool host,
-                             struct error *error) {
-    struct holding *holding = find_in(session->holdings, handle);
-    if (!holding && session->parent)
-        holding = find_in(session->parent->holdings, handle);
-    if (!holding)
-        holding = find_in(session->server->named_buffers, handle);
-    if (holding && !holding->gpu == host)
-        return holding;
-    fail(error, KJIT_NOT_FOUND, host ? "host" : "buffer",
-         "there is no %s \"%.127s\": it was freed, or is another connection's, or from before a "
-         "restart",
-         host ? "host memory" : "buffer", handle);
-    return NULL;
-}
-
-bool holding_check_sound(const struct holding *buffer, const char *field, struct error *error) {
-    return !buffer->tainted || fail(error, KJIT_TAINTED, field,
-                                    "buffer %s may be half written, by a job that did not finish; "
-                                    "overwrite all of it, or call buffer.accept",
-                                    buffer->handle);
-}
-
-void holding_release(struct holding *holding) {
-    if (--holding->references)
-        return;
-    extent_release(&holding->extent);
-    for (size_t i = 0; holding->pinned && i < MAX_GPUS; i++)
-        extent_release(&holding->pinned[i]);
-    if (holding->pinned)
-        close(holding->fd);
-    free(holding->pinned);
-    free(holding);
-}
-
-static struct holding **table_of(struct session *session, const struct holding *holding) {
-    return holding->named ? &session->server->named_buffers : &session->holdings;
-}
-
-static void withdraw(struct session *session, struct holding *holding) {
-    struct holding **table = table_of(session, holding);
-    HASH_DEL(*table, holding);
-    --*(holding->gpu ? &session->server->buffer_count : &session->host_map_count);
-    holding_release(holding);
-}
-
-static void publish(struct session *session, struct holding *holding) {
-    struct holding **table = table_of(session, holding);
-    HASH_ADD_STR(*table, handle, holding);
-    ++*(holding->gpu ? &session->server->buffer_count : &session->host_map_count);
-    holding->references++;
-}
-
-void buffers_free_all(struct session *session) {
-    while (session->holdings)
-        withdraw(session, session->holdings);
-}
-
-void buffers_free_named(struct server *server) {
-    while (server->named_buffers)
-        withdraw(&(struct session){.server = server}, server->named_buffers);
-}
-
 static struct holding *named_by(struct request *request, const char *key) {
     const char *handle = NULL;
     if (!json_get_string(request->params, key, &handle, &request->error))
@@ -120,7 +51,7 @@ static bool check_name(struct request *request, const char *name) {
             &request->error, KJIT_INVALID, "name",
             "a name has 1 to %d bytes, and does not begin with \"b:\" or \"h:\" as handles do",
             LONGEST_BUFFER_NAME);
-    return !find_in(request->session->server->named_buffers, name) ||
+    return !holding_name_is_taken(request->session->server, name) ||
            fail(&request->error, KJIT_INVALID, "name",
                 "there is a buffer called \"%s\" already; free it, or write to it", name);
 }
@@ -194,7 +125,7 @@ static bool finish_create(struct request *request) {
     struct holding *buffer = request->state;
     if (buffer->named && !check_name(request, buffer->handle))
         return false;
-    publish(request->session, buffer);
+    holding_publish(request->session, buffer);
     bytes_put(&request->result, "{");
     put_description(&request->result, buffer);
     bytes_put(&request->result, "}");
@@ -266,7 +197,7 @@ static enum readiness advance_write(struct request *request) {
 static enum readiness advance_free(struct request *request) {
     struct holding *holding = named_by(request, request->method->keys[0]);
     if (holding)
-        withdraw(request->session, holding);
+        holding_withdraw(request->session, holding);
     return holding ? READY : REFUSED;
 }
 
@@ -357,7 +288,7 @@ static bool arrive_map(struct request *request) {
     *host = (struct holding){
         .bytes = size, .fd = fd, .pinned = xcalloc(MAX_GPUS, sizeof *host->pinned)};
     server_new_handle(session->server, 'h', host->handle);
-    publish(session, host);
+    holding_publish(session, host);
     bytes_printf(&request->result, "{\"host\":\"%s\"}", host->handle);
     return true;
 }

@@ -14,16 +14,13 @@
 #define WRITE_BYTES (256 * KIB)
 #define FRAMES_PER_TURN 16
 
-/* Past this, a client that does not read its replies is not read from. */
-#define MOST_BACKLOG (32 * MIB)
-
 uint64_t connection_backlog(const struct connection *connection) {
     return connection->output_bytes + channel_backlog(&connection->ring);
 }
 
 static bool wants_input(const struct connection *connection) {
     return connection->session && session_has_room(connection->session) &&
-           connection_backlog(connection) < MOST_BACKLOG;
+           connection_backlog(connection) < MOST_UNREAD_BYTES;
 }
 
 static bool reads_ring(const struct connection *connection) {
@@ -445,6 +442,7 @@ void connection_accept(struct server *server, int fd) {
     connection->ring_end = UINT64_MAX;
     connection->session = session_open(server, connection);
     connection->session->pid = peer.pid;
+    log_debug("client %" PRIu64 " is process %d", connection->session->id, peer.pid);
     uv_poll_init(&server->loop, &connection->poll, fd);
     connection->poll.data = connection;
     DL_APPEND(server->connections, connection);

@@ -5,6 +5,9 @@
 
 #define UNCLAIMED_FDS 16
 
+/* Past this, a client that does not read its replies is not read from, and its jobs wait. */
+#define MOST_UNREAD_BYTES (32 * MIB)
+
 /* Bytes on their way to the socket. */
 struct outgoing {
     struct outgoing *prev, *next;

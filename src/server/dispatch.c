@@ -4,12 +4,14 @@
 #include "server/tunings.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
-/* How far one client may run ahead of the device, and of its own reading. */
+/* How far one client may run ahead of the device. */
 #define MOST_FLYING_BYTES (3 * GIB)
-#define MOST_UNREAD_BYTES (32 * MIB)
+
+bool dispatch_knows_targets(const struct server *server) {
+    return server->supervisor.known && kernels_compiler(server->kernels);
+}
 
 struct target dispatch_target(const struct server *server, const struct gpu *gpu,
                               const struct spec *spec) {
@@ -73,7 +75,7 @@ static struct gpu *gpu_numbered(struct request *request, int device) {
 enum readiness dispatch_seek_steps(struct request *request) {
     struct server *server = request->session->server;
     if (request->stage == STAGE_NEW) {
-        if (!server->supervisor.known || !kernels_compiler(server->kernels))
+        if (!dispatch_knows_targets(server))
             return request_block(request);
         const struct gpu *gpu = gpu_numbered(request, request->job->device);
         if (!gpu || (request->job->tuned && !request->prepared &&
@@ -259,12 +261,13 @@ static void stage_on_thread(uv_work_t *work) {
     run_stage(&request->run, &request->error);
 }
 
-static enum readiness stage(struct request *request) {
-    bool due = !request->staged && request->run.staging;
+enum readiness dispatch_stage(struct request *request) {
+    if (request->staged || !request->run.staging_bytes)
+        return READY;
     request->staged = true;
-    if (due && request->run.staged_input_bytes >= LARGE_BYTES)
+    if (request->run.staged_input_bytes >= LARGE_BYTES)
         return request_offload(request, stage_on_thread);
-    return !due || run_stage(&request->run, &request->error) ? READY : REFUSED;
+    return run_stage(&request->run, &request->error) ? READY : REFUSED;
 }
 
 static uint64_t memory_of(const struct request *request) {
@@ -310,7 +313,8 @@ enum readiness dispatch_fly(struct request *request) {
     struct seat *seat = seat_of(request);
     if ((readiness = dispatch_load(request)) != READY ||
         (readiness = acquire_memory(request, seat)) != READY ||
-        (readiness = stage(request)) != READY || (readiness = attachments_ready(request)) != READY)
+        (readiness = dispatch_stage(request)) != READY ||
+        (readiness = attachments_ready(request)) != READY)
         return readiness;
     if (!lane_admit(&seat->lane, outcome_company(request)))
         return request_block(request);

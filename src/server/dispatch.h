@@ -8,6 +8,8 @@
 
 #include "server/session.h"
 
+/* False at boot, until the GPUs and the compiler have been heard from. */
+bool dispatch_knows_targets(const struct server *server);
 /* What a spec is compiled for on this GPU, or with none. */
 struct target dispatch_target(const struct server *server, const struct gpu *gpu,
                               const struct spec *spec);
@@ -31,6 +33,9 @@ enum readiness dispatch_load(struct request *request);
 /* Memory on the request's GPU, from `heap` or else the session's own. */
 enum readiness dispatch_acquire(struct request *request, struct extent *extent, struct heap *heap,
                                 bool host, uint64_t bytes);
+
+/* Converts the run's lists, into its staging memory if it has any. */
+enum readiness dispatch_stage(struct request *request);
 
 /* Sends a run whose kernels have been found. */
 enum readiness dispatch_fly(struct request *request);

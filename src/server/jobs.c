@@ -71,20 +71,10 @@ bool job_arrive(struct request *request) {
     return dispatch_seek_steps(request) != REFUSED;
 }
 
-static void check_lists_on_thread(uv_work_t *work) {
-    struct request *request = work->data;
-    run_stage(&request->run, &request->error);
-}
-
 /* All that a run would check. */
 static enum readiness check_only(struct request *request) {
     enum readiness readiness = dispatch_check(request, FOR_CHECKING);
-    if (readiness != READY || request->staged)
-        return readiness;
-    request->staged = true;
-    if (request->large)
-        return request_offload(request, check_lists_on_thread);
-    return run_stage(&request->run, &request->error) ? READY : REFUSED;
+    return readiness == READY ? dispatch_stage(request) : readiness;
 }
 
 static enum readiness advance_prepare(struct request *request) {
@@ -196,7 +186,7 @@ static enum readiness advance_explain(struct request *request) {
     struct server *server = request->session->server;
     if (request->result.size)
         return READY;
-    if (!server->supervisor.known || !kernels_compiler(server->kernels))
+    if (!dispatch_knows_targets(server))
         return request_block(request);
     if (!request->job || request->job->has_steps) {
         fail(&request->error, KJIT_INVALID, NULL,

@@ -1,8 +1,8 @@
 /* The table of methods, and those that only pass a call on. */
 #include "server/methods.h"
 
+#include "base/wire.h"
 #include "server/connection.h"
-#include "server/rpc.h"
 
 #include <string.h>
 #include <unistd.h>

@@ -123,7 +123,7 @@ static void begin_stopping(struct server *server) {
 }
 
 static void finish_stopping(struct server *server) {
-    buffers_free_named(server);
+    holdings_free_named(server);
     warming_unpin(server);
     supervisor_stop(&server->supervisor);
     kernels_stop(server->kernels);

@@ -203,7 +203,7 @@ static void close_session(struct session *session) {
     struct server *server = session->server;
     prepared_release_all(session);
     job_memo_free(&session->memo);
-    buffers_free_all(session);
+    holdings_free_own(session);
     for (size_t i = 0; i < MAX_GPUS; i++) {
         struct seat *seat = session->seats[i];
         if (seat) {

@@ -3,7 +3,7 @@
 
 #include "job/memo.h"
 #include "job/run.h"
-#include "server/buffers.h"
+#include "server/holdings.h"
 #include "server/server.h"
 
 struct request;

@@ -3,7 +3,6 @@
 #include "server/warm.h"
 
 #include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 #define LISTED_CLIENTS 64

@@ -1,5 +1,4 @@
 /* The `tune` method: compiles every candidate, then tries each on copies of the job's arrays. */
-#include "base/json_write.h"
 #include "server/dispatch.h"
 #include "server/methods.h"
 #include "server/tunings.h"

@@ -39,17 +39,12 @@ cJSON *variants_values(const struct variants *variants, size_t index) {
 }
 
 cJSON *variants_job(const struct variants *variants, size_t index) {
-    cJSON *job = json_borrow(variants->base);
+    cJSON *job = cJSON_CreateObject();
+    for (cJSON *member = cJSON_IsObject(variants->base) ? variants->base->child : NULL; member;
+         member = member->next)
+        cJSON_AddItemReferenceToObject(job, member->string, member);
     json_override(job, variants_values(variants, index));
     return job;
-}
-
-cJSON *json_borrow(const cJSON *object) {
-    cJSON *copy = cJSON_CreateObject();
-    for (cJSON *member = cJSON_IsObject(object) ? object->child : NULL; member;
-         member = member->next)
-        cJSON_AddItemReferenceToObject(copy, member->string, member);
-    return copy;
 }
 
 void json_override(cJSON *object, cJSON *values) {

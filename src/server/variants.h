@@ -24,7 +24,5 @@ cJSON *variants_values(const struct variants *variants, size_t index);
 /* The base with those values. It refers to the base's members, which must outlive it. */
 cJSON *variants_job(const struct variants *variants, size_t index);
 
-/* A new object that refers to the members of `object`, which may be NULL. */
-cJSON *json_borrow(const cJSON *object);
 /* Moves the members of `values` into `object`, merging those that are objects in both. */
 void json_override(cJSON *object, cJSON *values);

@@ -227,7 +227,7 @@ static bool begin_tour(struct request *request) {
 
 static enum readiness advance_warm(struct request *request) {
     struct server *server = request->session->server;
-    if (!server->supervisor.known || !kernels_compiler(server->kernels))
+    if (!dispatch_knows_targets(server))
         return request_block(request);
     if (!request->state && !begin_tour(request))
         return REFUSED;

@@ -5,7 +5,6 @@
 
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 #include <utlist.h>
 
 #define GLANCED_FLIGHTS 8

@@ -2,7 +2,6 @@
  *
  * A slab has one owner at a time and unmapped addresses after it, so a small overrun cannot reach
  * another client. Empty slabs rest in a pool, since mapping one costs as much as fifty launches. */
-#include "base/spin.h"
 #include "base/system.h"
 #include "device/device.h"
 #include "supervisor/internal.h"

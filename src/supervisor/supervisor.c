@@ -7,7 +7,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <utlist.h>
 
 #define NEWS_PER_POLL 64
 #define STANDBY_RESPAWN_MS 100

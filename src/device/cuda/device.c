@@ -21,7 +21,6 @@ static void describe(CUdevice device, struct gpu_info *gpu) {
         .multiprocessors = GET(MULTIPROCESSOR_COUNT),
         .threads_per_block = GET(MAX_THREADS_PER_BLOCK),
         .threads_per_multiprocessor = GET(MAX_THREADS_PER_MULTIPROCESSOR),
-        .blocks_per_multiprocessor = GET(MAX_BLOCKS_PER_MULTIPROCESSOR),
         .registers_per_multiprocessor = GET(MAX_REGISTERS_PER_MULTIPROCESSOR),
         .shared_per_block = GET(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
         .shared_per_multiprocessor = GET(MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),

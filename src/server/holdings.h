@@ -42,8 +42,13 @@ struct holding *holding_find(const struct session *session, const char *handle, 
                              struct error *error);
 bool holding_check_sound(const struct holding *buffer, const char *field, struct error *error);
 void holding_release(struct holding *holding);
-void buffers_free_all(struct session *session);
-void buffers_free_named(struct server *server);
+
+/* Puts it in its table, or takes it out. */
+void holding_publish(struct session *session, struct holding *holding);
+void holding_withdraw(struct session *session, struct holding *holding);
+bool holding_name_is_taken(const struct server *server, const char *name);
+void holdings_free_own(struct session *session);
+void holdings_free_named(struct server *server);
 
 /* attachments.c */
 
