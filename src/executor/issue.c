@@ -256,10 +256,17 @@ static void submit_next(struct executor *executor, struct lane *lane, struct tas
         close_group(executor, lane);
 }
 
+/* After a timeout nothing begins, and no chore is done that a lane should wait for. */
+static bool is_held(const struct executor *executor, const struct lane *lane) {
+    if (executor->exit_at)
+        return lane->timed_out || !lane->issuing->begun;
+    return executor->paused ||
+           (lane->held_for_sitting == executor->sittings && executor->now < lane->held_until);
+}
+
 static bool may_issue(const struct executor *executor, const struct lane *lane) {
     uint32_t marks = lane->marks_issued - lane->marks_passed;
-    bool held = lane->held_for_sitting == executor->sittings && executor->now < lane->held_until;
-    return lane->issuing && !lane->failure.kind && !held &&
+    return lane->issuing && !lane->failure.kind && !is_held(executor, lane) &&
            (marks < 2 || (marks < MAX_MARKS - 2 && lane->ops_outstanding < WINDOW_OPS));
 }
 
@@ -283,8 +290,7 @@ static bool take_turn(struct executor *executor, struct lane *lane) {
 
 bool lanes_issue(struct executor *executor) {
     bool issued = false;
-    for (struct lane *lane = executor->active; lane && !executor->paused && !executor->exit_at;
-         lane = lane->next)
+    for (struct lane *lane = executor->active; lane; lane = lane->next)
         issued |= take_turn(executor, lane);
     return issued;
 }

@@ -223,7 +223,7 @@ void lanes_watch(struct executor *executor) {
     atomic_store_explicit(&executor->board->watched_at, executor->now, memory_order_relaxed);
     for (struct lane *lane = executor->active; lane; lane = lane->next) {
         bool copying = lane->tasks->download_mark || lane->tasks->upload_mark;
-        others_running |= (lane_is_busy(lane) && !lane->timed_out) || lane->tasks->download_mark;
+        others_running |= (lane->tasks->begun && !lane->timed_out) || lane->tasks->download_mark;
         if (!copying && (!lane_is_busy(lane) || executor->now - lane->running_since < CHECK_AFTER))
             continue;
         struct error error = {0};
