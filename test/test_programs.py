@@ -53,7 +53,8 @@ float Timer::stop() { return 0; }
 namespace demo {
 template <class U> std::vector<U> load(const char* path) { return {}; }
 extern "C" {
-	/* größe */	__host__ void report(float x) { printf("%f\n", x); }
+	/* μέγεθος του αποτελέσματος, για την αναφορά */	__host__ void report(float x) {
+    printf("%f\n", x); }
 static __constant__ float shift = 1;
 }
 
@@ -168,6 +169,7 @@ def test_math_takes_integers_and_mixed_types_as_nvcc_does(client, header):
     [
         ("", "*y = __shfl_down(*y, 1)", "_sync form"),
         ("texture<int, 1> table;", "*y = tex1Dfetch(table, 1)", "const __restrict__"),
+        ("", "*y =\u00a01", "no-break spaces"),
         ("__global__ void child() {}", "child<<<1, 1>>>()", "steps"),
     ],
 )
@@ -212,3 +214,31 @@ def test_curand_gives_philoxs_known_answer(client):
         }"""
     y = client.outputs(source=source, entry="k", grid=1, block=1, args=[{"count": 2, "out": "y"}])
     assert list(y["y"]) == [0x6627E8D5, 1]
+
+
+def test_using_namespace_std_makes_nothing_ambiguous(client):
+    headers = ["algorithm", "array", "cmath", "complex", "limits", "tuple", "type_traits"]
+    source = "".join(f"#include <{name}>\n" for name in headers)
+    source += """
+        using namespace std;
+        __global__ void k(float* y, float x, int n) {
+            static_assert(is_same_v<decay_t<const int&>, int> && numeric_limits<int>::is_signed);
+            array<float, 2> a = {sqrt(x) + abs(x), float(abs(n) + pow(x, 2.0) + min(n, 2))};
+            swap(a[0], a[1]);
+            complex<float> z(get<0>(make_tuple(x, n)), get<1>(a));
+            *y = abs(z) + std::abs(std::pow(z, z)) + std::abs(x) + std::exp(z).real();
+        }"""
+    assert client.call("compile", source=source, entry="k")["log"] == ""
+
+
+def test_the_command_takes_a_programs_file_as_it_is(daemon, tmp_path):
+    (tmp_path / "fill.cpp").write_text(
+        '#include"one.h"\n__global__ void fill(int* y) { *y = ONE; }'
+    )
+    (tmp_path / "one.h").write_text("#define ONE 1\nint helper() { return ONE; }")
+    done = daemon.cli("run", tmp_path / "fill.cpp", "-g", 1, "-b", 1, "y=zeros:1", "--text")
+    assert done.stdout.split() == ["y:", "i32[1]", "1"]
+    assert "does not run: helper" in daemon.cli("compile", tmp_path / "fill.cpp", "--text").stderr
+    assert "@a.npy" in daemon.cli("run", tmp_path / "fill.cpp", "y=a.npy").stderr
+    done = daemon.cli("run", tmp_path / "fill.cpp", "-g", 1, "-b", 1, "zeros:1", "--text")
+    assert "returned no array" in done.stdout

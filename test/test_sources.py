@@ -113,6 +113,7 @@ def test_errors_carry_the_users_file_and_line(client):
     "kernel, words",
     [
         (storing("T(1)"), "job that has a type"),
+        ({"source": "__global__ void k(T* x, int n) {}", "entry": "k"}, "job that has a type"),
         (storing("kjit::shared().tile[0]"), "lists its arrays in shared"),
         (storing("1", "#include <mine.h>"), "include_dirs"),
         (storing("big[threadIdx.x]++", "__shared__ float big[20000];"), "48 KiB"),
@@ -121,6 +122,7 @@ def test_errors_carry_the_users_file_and_line(client):
 def test_common_mistakes_come_with_the_way_out(client, kernel, words):
     error = client.error("compile", **kernel)
     assert error.kind == "compile_failed" and words in error.message
+    assert "__kjit" not in error.log
 
 
 def test_compiler_warnings_are_kept_and_nothing_else_is_logged(client):

@@ -145,6 +145,7 @@ static void view_compile(cJSON *result) {
     label("cache");
     puts(text_at(result, "cache"));
     show_messages(result);
+    show_lines(stderr, "", text_at(result, "log"));
 }
 
 /* Moves the result's "ptx" or "cubin" to the file that its option names. */

@@ -61,7 +61,7 @@ static const char job_help[] =
     "  @x.npy  a NumPy file    buffer:b    a named buffer\n"
     "\n"
     "  kjit run dot a=1,2,3 b=@b.npy\n"
-    "  kjit run scale.cu -e scale -n 1000 -b 256 x=@x.npy 2.5 1000 -o scaled.npy\n";
+    "  kjit run scale.cu -t f32 -n 1000 -b 256 x=@x.npy 2.5 1000 -o scaled.npy\n";
 
 static const struct command {
     const char *name, *subcommand; /* the first of a name is its default */

@@ -5,6 +5,7 @@
 #include "cli/arrays.h"
 #include "cli/show.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -43,7 +44,7 @@ static const char *print(struct cli *cli, const cJSON *node) {
 
 static bool is_source(const char *operand) {
     const char *dot = operand ? strrchr(operand, '.') : NULL;
-    return dot && (strcasecmp(dot, ".cu") == 0 || strcasecmp(dot, ".cuh") == 0);
+    return dot && !fnmatch(".@(cu|cuh|cpp|cc|h|hpp)", dot, FNM_EXTMATCH | FNM_CASEFOLD);
 }
 
 static cJSON *read_input(struct cli *cli) {
@@ -74,9 +75,15 @@ bool order_open(struct cli *cli, const char *operand, struct order *order) {
     }
     if (!order->tree || !job_inline_sources(order->tree, order->base, &cli->error))
         return false;
+    if (is_source(operand)) {
+        char *stem = arena_strdup(&cli->arena, basename(operand));
+        *strrchr(stem, '.') = '\0';
+        cJSON_AddStringToObject(order->tree, "entry", stem);
+    }
     /* As for nvcc, a source finds the headers beside it. Without any, it needs no file's path in
      * its key. */
-    if (is_source(operand) && strstr(text_at(order->tree, "source"), "include \"")) {
+    if (is_source(operand) && (strstr(text_at(order->tree, "source"), "include \"") ||
+                               strstr(text_at(order->tree, "source"), "include\""))) {
         char *folder = arena_strdup(&cli->arena, resolve(cli, NULL, operand));
         strrchr(folder, '/')[strrchr(folder, '/') == folder] = '\0';
         cJSON_AddItemToArray(member_container(order->tree, "include_dirs", true),
@@ -187,6 +194,8 @@ static bool add_positional(struct cli *cli, cJSON *job, const char *out, cJSON *
 
 static bool add_value(struct cli *cli, cJSON *job, const char *word) {
     const char *text, *name = word_name(cli, word, &text);
+    if (!fnmatch("[!@]*.npy", text, 0))
+        return cli_usage(cli, "a file takes an @ before its name: @%s", text);
     cJSON *value = word_parse(cli, text);
     if (!value)
         return false;

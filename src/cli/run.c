@@ -98,6 +98,8 @@ static bool choose_files(struct cli *cli, struct output *outputs) {
 
 static void view_run(cJSON *result) {
     show_messages(result);
+    if (!node_at(result, "outputs")->child && !json_get(result, "stdout"))
+        puts("The job ran, and returned no array.");
     if (json_get(result, "gpu_us")) {
         fputs("time on the GPU: ", stdout);
         show_value(stdout, json_get(result, "gpu_us"));

@@ -40,7 +40,9 @@ const char *diagnose_clean_log(const char *log, struct arena *arena) {
     bool in_probe = false;
     while (*log && kept.size < LOG_MAX_BYTES) {
         struct token line = next_line(&log);
-        in_probe = token_starts_with(line, NAME_MAP) || (in_probe && *line.start == ' ');
+        in_probe = token_starts_with(line, NAME_MAP) ||
+                   (token_starts_with(line, "<kjit>") && line_has(line, "__kjit_signature")) ||
+                   (in_probe && *line.start == ' ');
         bool drop = in_probe || line_has(line, "in the compilation of \"" UNIT_NAME) ||
                     line_has(line, " bytes stack frame, ");
         for (size_t i = 0; i < COUNT_OF(noise); i++)
@@ -96,6 +98,21 @@ bool diagnose_blames_entry(const char *log) {
     return token_starts_with(diagnose_next_error(&log), NAME_MAP);
 }
 
+/* NVRTC takes `void k(T* x)` for a variable, and its errors then say nothing of T. */
+static bool lacks_type(struct token line, const struct spec *spec) {
+    bool used = false;
+    const char *quote = line.start + line.size + (line.start[line.size] == '\n');
+    for (struct token token; (token = token_next(&quote)).size && !token_is(token, "\n");)
+        used |= token_is(token, "T");
+    const char *text = spec->source;
+    struct token previous = {"", 0};
+    for (struct token token; used && (token = token_next(&text)).size; previous = token)
+        if (token_is(token, "T") &&
+            (token_among(previous, "class typename struct using define") || *text == ';'))
+            return false;
+    return used && spec->type == KJIT_UNTYPED && line_has(line, "does not apply here");
+}
+
 static const char *advice_for(struct token line, const char *log, const struct spec *spec,
                               struct arena *arena) {
     static const struct {
@@ -110,11 +127,15 @@ static const char *advice_for(struct token line, const char *log, const struct s
         {"device-side kernel launch", "a kernel cannot launch another; give the job steps"},
         {"texture is not a template",
          "CUDA has dropped texture references; read through a const __restrict__ pointer"},
+        {"unrecognized token", "text from a web page may hold curly quotes, long dashes or "
+                               "no-break spaces; type it again there"},
         {"--nv_arch", "this architecture does not take that suffix"},
         {"not allowed in JIT mode", "mark it __device__, or put it under #ifndef __CUDACC_RTC__"},
         {"namespace \"std\" has no member",
          "device code has only a small part of the standard library"},
     };
+    if (lacks_type(line, spec))
+        return known[0].advice;
     for (size_t i = 0; i < COUNT_OF(known); i++)
         if (line_has(line, known[i].sign))
             return known[i].advice;

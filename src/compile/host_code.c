@@ -159,15 +159,13 @@ static const char *place_of(struct token error, const char *name, const char *te
     const char *caret = strstr(rest, " ^\n"),
                *under = caret ? memrchr(rest, '\n', caret - rest) : 0;
     const char *quote = under ? memrchr(rest, '\n', (size_t)(under - rest)) : NULL;
-    if (!quote || under - quote < 3)
+    if (!quote || caret - under < 2 || caret - under + 1 >= under - quote)
         return NULL;
-    quote += 3;
-    for (long column = caret - under - 2; column > 0; text++, quote++) {
-        if (!*text || (*text != *quote && *text != '\t'))
+    size_t column = (size_t)(caret - under - 2);
+    for (size_t i = 0; i <= column; i++)
+        if (!text[i] || (text[i] != quote[3 + i] && text[i] != '\t'))
             return NULL;
-        column -= (text[1] & 0xC0) != 0x80;
-    }
-    return *text == *quote ? text : NULL;
+    return text + column;
 }
 
 /* Returns the same pointer if nothing was cut. */
