@@ -89,12 +89,12 @@ static void on_watchdog(uv_timer_t *timer) {
         uv_timer_stop(timer);
         return;
     }
-    uint64_t longest_ms = 0,
+    uint64_t shortest_ms = UINT32_MAX,
              watched_at_ms = atomic_load(&process->board->watched_at) / MILLISECONDS;
     for (const struct flight *flight = gpu->flights; flight; flight = flight->next)
-        longest_ms = max_u64(longest_ms, flight->timeout_ms);
+        shortest_ms = min_u64(shortest_ms, flight->timeout_ms);
     if (clock_ns() / MILLISECONDS >
-        max_u64(watched_at_ms, gpu->flights->sent_at_ms) + longest_ms + WATCHDOG_MS) {
+        max_u64(watched_at_ms, gpu->flights->sent_at_ms) + shortest_ms + WATCHDOG_MS) {
         log_error("device %u: the executor has stopped answering", gpu->index);
         uv_process_kill(&process->handle, SIGKILL);
     }
