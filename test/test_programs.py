@@ -1,5 +1,7 @@
 """Whole programs, as tutorials have them: the kernels run, and the host code is left out."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -23,7 +25,7 @@ typedef std::vector<float> Floats;
 
 constexpr int square(int x) { return x * x; }
 const int TILE = square(2);
-const float LARGEST = FLT_MAX;
+const float LARGEST = FLT_MAX / RAND_MAX;
 static float host_copy[TILE][TILE], *pointer;
 std::mt19937 generator(42);
 dim3 threads(TILE, TILE);
@@ -37,7 +39,7 @@ struct __align__(8) Gain {
     HD float operator()(float x) const { return std::max(x * scale + shift, -LARGEST); }
     bool operator==(const Gain& other) const { return scale == other.scale; }
     friend ostream& operator<<(ostream& out, const Gain& gain) { return out << gain.scale; }
-};
+} unit_gain;
 
 class Timer {
   public:
@@ -203,6 +205,8 @@ def test_a_group_of_either_kind_is_a_thread_group(client):
 
 
 def test_curand_gives_philoxs_known_answer(client):
+    if not Path(client.call("info")["compiler"]["include_dir"], "curand_kernel.h").exists():
+        pytest.skip("needs a toolkit with cuRAND")
     source = """
         #include <curand_kernel.h>
         __global__ void k(unsigned* y) {

@@ -514,3 +514,21 @@ def test_old_consumers_and_read_only_buffers(client):
 def test_cupy_launches_a_cubin_that_the_daemon_compiled(daemon):
     pytest.importorskip("cupy")
     assert python(ROOT / "docs/examples/cubin.py", daemon=daemon) == "[ 2.5  5.   7.5 10. ]\n"
+
+
+@pytest.mark.parametrize(
+    "parameter, element", [("float a[][4]", "a[0][1]"), ("float& a", "(&a)[1]")]
+)
+def test_every_kind_of_writable_parameter_is_copied_back(client, parameter, element):
+    source = f"__global__ void k({parameter}) {{ {element} = 5; }}"
+    array = np.zeros((1, 4), np.float32)
+    client.kernel(source, "k", grid=1, block=1)(array)
+    assert array.tolist() == [[0, 5, 0, 0]]
+
+
+def test_a_source_may_be_a_path(client, tmp_path):
+    (tmp_path / "k.cu").write_text('#include "k.h"\n__global__ void k(int* y) { *y = ONE; }')
+    (tmp_path / "k.h").write_text("#define ONE 1")
+    array = np.zeros(1, np.int32)
+    client.kernel(tmp_path / "k.cu", "k", grid=1, block=1)(array)
+    assert array[0] == 1

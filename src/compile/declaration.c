@@ -42,10 +42,10 @@ static struct declaration read_declaration(const char *cursor) {
         if (token_is(token, "{")) {
             found.body = found.body ? found.body : token.start;
             named = true;
-            if (!opens_scope && *previous.start != '"')
-                skip_group(&cursor, '{', '}');
-            else
+            if (opens_scope || *previous.start == '"')
                 return (struct declaration){found.start, cursor, .body = token.start};
+            skip_group(&cursor, '{', '}');
+            found.body_end = found.body_end ? found.body_end : cursor;
             /* A constructor's initialisers may have braces too. */
             if (found.parameters && !token_among(peek(cursor), ", { ; catch")) {
                 found.end = cursor;
@@ -85,13 +85,10 @@ struct declaration declaration_at(const char *text, const char *place, struct de
             return (struct declaration){0};
         if (place >= found.end) {
             text = found.end;
-        } else if (found.is_class && *found.body == '{' && place > found.body) {
+        } else if (found.is_class && found.body_end && found.body < place &&
+                   place < found.body_end) {
             *owner = found;
             text = found.body + 1;
-        } else if (owner->end && (*found.start == '}' || found.end == owner->end)) {
-            found = *owner; /* the place is after the class's closing brace */
-            *owner = (struct declaration){0};
-            return found;
         } else {
             return found;
         }

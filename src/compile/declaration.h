@@ -6,6 +6,7 @@
 struct declaration {
     const char *start, *end; /* `end` is NULL if there is no such declaration, or it never ends */
     const char *body;        /* its first brace, or else its semicolon */
+    const char *body_end;    /* after the brace that closes the first */
     const char *parameters, *parameters_end; /* of a function */
     struct token name;
     bool is_class, is_specialisation;

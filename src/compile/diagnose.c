@@ -70,6 +70,7 @@ const char *diagnose_missing_header(const char *log, const struct strings *inclu
         {"@(CHAR_BIT|?([US])@(CHAR|SHRT|INT|LONG|LLONG)_M@(IN|AX))", "limits.h"},
         {"@(uint|ushort|ulong)", "sys/types.h"},
         {"offsetof", "stddef.h"},
+        {"RAND_MAX", "stdlib.h"},
         {"std::@(min|max|clamp)", "algorithm"},
         {"std::numeric_limits", "limits"},
         {"std::?(u)int@(8|16|32|64|ptr)_t", "cstdint"},
@@ -129,6 +130,7 @@ static const char *advice_for(struct token line, const char *log, const struct s
          "CUDA has dropped texture references; read through a const __restrict__ pointer"},
         {"unrecognized token", "text from a web page may hold curly quotes, long dashes or "
                                "no-break spaces; type it again there"},
+        {"identifier \"rand\" is undefined", "only the host has it; see curand_kernel.h"},
         {"--nv_arch", "this architecture does not take that suffix"},
         {"not allowed in JIT mode", "mark it __device__, or put it under #ifndef __CUDACC_RTC__"},
         {"namespace \"std\" has no member",

@@ -116,7 +116,8 @@ static bool must_stay(const struct cutting *cutting, const struct declaration *f
 }
 
 static void note_cut(struct cutting *cutting, struct token name, const char *reason) {
-    const char *text = token_text(name, cutting->arena);
+    const char *text =
+        token_among(name, "operator void") ? "(unnamed)" : token_text(name, cutting->arena);
     if (strings_have(&cutting->cut->names, text))
         return;
     strings_add(&cutting->cut->names, cutting->arena, text);
@@ -129,6 +130,10 @@ static void cut_at(struct cutting *cutting, const char *place, struct token erro
     if (place < cutting->copied || (!is_host && !cutting->unclear) || strstr(reason, "#error"))
         return;
     struct declaration owner, found = declaration_at(cutting->text, place, &owner);
+    if (is_host && found.is_class && found.body_end && place >= found.body_end) {
+        replace(cutting, found.body_end, found.end, ";"); /* struct Point {...} origin; */
+        return;
+    }
     if (owner.end && !must_stay(cutting, &found) && shapes_its_class(&found))
         found = owner;
     if (must_stay(cutting, &found))

@@ -1,6 +1,7 @@
 import json
 import math
 import os
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -53,8 +54,12 @@ class Client:
         """Any job of the protocol, such as job(steps=[...], repeat=100)."""
         return Job(self, {key: value for key, value in keys.items() if value is not None})
 
-    def kernel(self, source: str, entry: str, **keys: Any) -> Job:
-        """A CUDA C++ kernel. `keys` are a job's, such as type, block and defines."""
+    def kernel(self, source: str | Path, entry: str, **keys: Any) -> Job:
+        """CUDA C++, or a Path to it. `keys` are a job's, such as type, block and defines."""
+        if isinstance(source, Path):
+            folders = [source.absolute().parent, *keys.get("include_dirs", [])]
+            keys = {"source_name": source.name, **keys, "include_dirs": folders}
+            source = source.read_text("utf-8", "replace")
         return self.job(source=source, entry=entry, **keys)
 
     def template(self, name: str, **keys: Any) -> Job:
