@@ -179,3 +179,21 @@ def test_long_kernels_with_results_to_copy_hold_up_nobodys_copies(daemon, client
         assert data_of(each.result(request), "y")[0] == 1
         each.close()
     client.call("buffer.free", **flag)
+
+
+def test_a_first_printf_waits_for_a_long_kernel_without_stopping_others(start_daemon):
+    daemon = start_daemon()
+    talk = dict(source='__global__ void talk() { printf("hi"); }', entry="talk", grid=1, block=1)
+    with daemon.connect() as client, daemon.connect() as talker, daemon.connect() as other:
+        kernels.load(client, "wait_for", "scale")
+        assert client.call("warm", kernels=[talk])["failed"] == []
+        flag = new_buffer(client, [0], name="flag")
+        waiting = client.send("run", **job("wait_for", flag))
+        client.call("info")
+        talking = talker.send("run", **talk)
+        for k in range(50):
+            assert data_of(other.call("run", **kernels.scale([1], k)), "x") == [k]
+        other.call("buffer.write", **flag, data=[1])
+        assert talker.result(talking)["stdout"] == "hi"
+        client.result(waiting)
+    assert daemon.call("stats")["executor_restarts"] == 0

@@ -1,5 +1,5 @@
-/* Loads, unloads and releases. The driver makes each wait for every running kernel, and stops all
- * launches meanwhile, so they are done only on an idle device.
+/* Loads, unloads, releases and some first launches. The driver makes each wait for every running
+ * kernel, and stops all launches meanwhile, so they are done only on an idle device.
  *
  * To get one, all lanes pause for a moment. If some kernel outlasts the pause, the lanes go on, and
  * the next pause comes when the kernels that were running have ended. The last lane to end them is
@@ -45,8 +45,11 @@ static void do_chores(struct executor *executor) {
             module_load(executor, (const struct load_order *)chore->order);
         else if (chore->kind == ORDER_UNLOAD)
             module_unload(executor, *(const uint32_t *)chore->order);
-        else
+        else if (chore->kind == ORDER_RELEASE)
             slab_release(executor, (const struct slab_order *)chore->order);
+        else
+            lane_start_modules(executor, *(const uint32_t *)chore->order);
+        deadline = chore->kind == ORDER_PLAN ? 0 : deadline; /* the device is idle no longer */
         DL_DELETE(executor->chores, chore);
         free(chore);
     }

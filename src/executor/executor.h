@@ -29,6 +29,7 @@ struct module {
     struct device_module *loaded;
     struct module_variable *variables;
     uint32_t variable_count;
+    bool unstarted; /* its first launch sets up printf or malloc, and waits for every kernel */
     /* Tasks of one lane run in order; across lanes, one that changes a variable runs alone. */
     uint32_t holders, changers;
     const struct lane *sole_lane;
@@ -46,7 +47,7 @@ struct task {
     struct task *prev, *next;
     uint64_t ticket;                     /* its place in turnstiles, once it could start */
     uint64_t upload_mark, download_mark; /* 0 until those copies are submitted */
-    bool begun, in_step, holds_modules, brisk, quick;
+    bool begun, awaits_idle, in_step, holds_modules, brisk, quick;
     uint32_t iteration, step, cursor;
     struct piece piece;
     struct device_graph *graph; /* of that piece, `unroll` times over */
@@ -112,6 +113,7 @@ struct executor {
     const struct lane *printer;
     struct copy_stream upload, download;
     struct module *modules;
+    size_t unstarted_modules;
 
     /* How long one iteration of a routine took when it last ran. */
     struct timing {
@@ -147,6 +149,8 @@ void lanes_watch(struct executor *executor);  /* for faults and timeouts */
 
 /* issue.c */
 bool lanes_issue(struct executor *executor);
+/* On an idle device: gives a turn to a lane whose task has been waiting for that. */
+void lane_start_modules(struct executor *executor, uint32_t id);
 /* Submits a bulk section and returns its mark. */
 uint64_t submit_bulk(struct executor *executor, const struct task *task, enum plan_section section);
 
@@ -166,6 +170,8 @@ bool turnstile_pass(const struct executor *executor, struct turnstile *turnstile
                     const struct task *task, bool open);
 bool modules_are_free(struct executor *executor, const struct lane *lane, const struct task *task);
 void modules_hold(struct executor *executor, const struct lane *lane, struct task *task);
+/* Whether the task launches any unstarted module; with `starting`, they then count as started. */
+bool modules_unstarted(struct executor *executor, const struct task *task, bool starting);
 void modules_release(struct executor *executor, struct task *task);
 
 /* chores.c */

@@ -126,6 +126,12 @@ static bool try_to_begin(struct executor *executor, struct lane *lane, struct ta
     /* Collecting what a job printed waits for its stream, so nothing may follow it there. */
     if (executor->printer == lane)
         return false;
+    if (!task->awaits_idle && modules_unstarted(executor, task, false)) {
+        task->awaits_idle = true;
+        chores_add(executor, &(struct frame){ORDER_PLAN, sizeof lane->id, (char *)&lane->id});
+    }
+    if (task->awaits_idle)
+        return false;
     if (!task->ticket)
         task->ticket = ++executor->last_ticket;
     /* The stream comes last: a task that holds a module may need one to finish. */
@@ -286,6 +292,16 @@ static bool take_turn(struct executor *executor, struct lane *lane) {
     }
     close_group(executor, lane);
     return submitted;
+}
+
+void lane_start_modules(struct executor *executor, uint32_t id) {
+    struct lane *lane = executor->lanes[id];
+    if (!lane || !lane->issuing || !lane->issuing->awaits_idle)
+        return;
+    lane->issuing->awaits_idle = false;
+    lane->held_until = 0;
+    modules_unstarted(executor, lane->issuing, true);
+    take_turn(executor, lane);
 }
 
 bool lanes_issue(struct executor *executor) {

@@ -16,6 +16,7 @@ static void destroy(struct executor *executor, struct module *module) {
             executor->device->snapshot_free(module->variables[i].initial);
     if (module->loaded)
         executor->device->module_unload(module->loaded);
+    executor->unstarted_modules -= module->unstarted;
     free(module->variables);
     free(module);
 }
@@ -26,6 +27,8 @@ void module_load(struct executor *executor, const struct load_order *order) {
     struct outcome_news news = {.subject = order->module};
     struct module *module = xcalloc(1, sizeof *module);
     module->id = order->module;
+    module->unstarted = order->calls_driver;
+    executor->unstarted_modules += module->unstarted;
     module->variables = xcalloc(order->variable_count, sizeof *module->variables);
     module->loaded =
         device->module_load(image, order->image_size, symbol, order->prints, &news.error);
@@ -122,6 +125,22 @@ void modules_hold(struct executor *executor, const struct lane *lane, struct tas
         module->changers += changes;
     }
     task->holds_modules = true;
+}
+
+bool modules_unstarted(struct executor *executor, const struct task *task, bool starting) {
+    const struct plan *plan = task_plan(task);
+    bool any = false;
+    for (uint32_t at = sizeof *plan;
+         executor->unstarted_modules && at < plan->section_end[PLAN_BODY];
+         at += plan_op_at(plan, at)->size) {
+        struct module *module = find_module(executor, plan_op_at(plan, at)->module);
+        any |= module && module->unstarted;
+        if (module && module->unstarted && starting) {
+            module->unstarted = false;
+            executor->unstarted_modules--;
+        }
+    }
+    return any;
 }
 
 void modules_release(struct executor *executor, struct task *task) {

@@ -44,6 +44,7 @@ struct load_order {
     uint64_t image_size;
     uint32_t module, variable_count;
     bool prints;
+    bool calls_driver; /* for printf, malloc or assert */
 };
 
 struct devices_news {

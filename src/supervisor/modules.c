@@ -94,7 +94,7 @@ static void order_load(struct gpu_module *module, const struct kernel *kernel) {
     module->id = ++gpu->last_module;
     HASH_ADD(by_id, gpu->modules_by_id, id, sizeof module->id, module);
     struct load_order order = {image.size, module->id, (uint32_t)kernel->variable_count,
-                               kernel->prints};
+                               kernel->prints, strstr(kernel->ptx, ".extern .func")};
     size_t start = frame_begin(out, ORDER_LOAD);
     bytes_append(out, &order, sizeof order);
     bytes_append(out, image.data, image.size);
