@@ -91,7 +91,7 @@ __device__ __forceinline__ void fold_tile(const T *x, const Tile &tile, Visit vi
         if (aligned && row + PACKS <= rows)
 #pragma unroll
             for (int k = 0; k < PACKS; k++)
-                packs[k] = load_aligned(x + start + (row + k) * tile.width);
+                packs[k] = load_aligned<LAST_USE>(x + start + (row + k) * tile.width);
         else
 #pragma unroll
             for (int k = 0; k < PACKS; k++) {

@@ -473,10 +473,9 @@ def test_every_tunable_value_gives_the_same_result(client, rng):
     }
     for template in client.call("templates")["templates"]:
         job = {"template": template["name"], "args": calls[template["name"]], "encoding": "base64"}
-        space = {
-            **template["defines"],
-            **({"SIDE": [64, 128]} if "SIDE" in template["defines"] else {}),
-        }
+        space = template["defines"]
+        if template["name"] == "reduce":
+            del space["BLOCKS_PER_SM"]  # which is for rows alone
         tuned = [{**job, "defines": {name: value}} for name in space for value in space[name]]
         if template["name"] == "histogram":
             tuned += [{**job, "shared_bytes": size} for size in (400, 1000, 100_000)]

@@ -19,7 +19,7 @@ KINDS = ["u8", "f32"]
 CONTROLS = {
     "memcheck": "__global__ void control(int* y) { y[1LL << 40] = 1; }",
     "racecheck": """__global__ void control(int* y) {
-        __shared__ volatile int slots[64];
+        __shared__ int slots[64];
         slots[threadIdx.x] = 1;
         y[threadIdx.x] = slots[63 - threadIdx.x];
     }""",
@@ -54,8 +54,9 @@ def run_all(client, tool):
     for job in jobs:
         client.call("run", **job)
     control = {"source": CONTROLS[tool], "entry": "control", "args": [{"count": 64}]}
-    client.send("run", **control, grid=1, block=64)
-    client.read()
+    for _ in range(2):
+        client.send("run", **control, grid=1, block=64, time=True)
+        client.read()
 
 
 @pytest.mark.gpu
@@ -64,6 +65,7 @@ def run_all(client, tool):
 def test_the_sanitizer_finds_only_the_control(tmp_path_factory, tool):
     folder = tmp_path_factory.mktemp("d")
     command = [SANITIZER, "--tool", tool, "--target-processes", "all", "--log-file", folder / "log"]
+    command += ["--force-synchronization-limit", "1"]  # the executor only polls
     command += [BUILD / "kjitd", "--socket", folder / "s", "--cache-dir", folder / "cache"]
     with subprocess.Popen(command, start_new_session=True) as sanitizer:
         try:
