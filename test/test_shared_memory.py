@@ -60,6 +60,16 @@ def test_the_exact_limit_runs_and_one_byte_more_does_not(client, shared_limit):
     assert "gives it none" in client.error("run", **{**job, "shared_bytes": 0}).message
 
 
+def test_one_named_tile_fits_as_f32_and_not_as_f64(client, shared_limit):
+    source = "__global__ void k(T* y) { auto& s = kjit::shared(); *y = s.tile[39999] = 7; }"
+    job = dict(source=source, entry="k", grid=1, block=1, args=[{"count": 1, "out": "y"}])
+    job["shared"] = [{"name": "tile", "type": "T", "shape": [40000]}]
+    assert client.outputs(**job, type="f32")["y"] == [7]
+    error = client.error("run", **job, type="f64")
+    assert error.kind == "limit"
+    assert "320000" in error.message and str(shared_limit) in error.message
+
+
 @pytest.mark.parametrize("type_name", ["f64", "f16", "bf16", "i16"])
 def test_a_raw_extern_array_of_any_type(client, type_name):
     x = random_array(np.random.default_rng(4), type_name, 999)

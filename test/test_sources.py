@@ -1,5 +1,6 @@
 """Sources as people write them: what compiles, what it computes, and what the errors say."""
 
+import json
 import os
 
 import pytest
@@ -199,6 +200,14 @@ def test_text_as_windows_saves_it(client, tmp_path):
     (tmp_path / "a.h").write_bytes("#define A 1\n".encode("utf-16"))
     error = client.error("compile", **kernel, headers=headers, include_dirs=[str(tmp_path)])
     assert "UTF-16" in error.message
+
+
+def test_text_has_one_key_whether_json_escapes_it_or_not(client):
+    kernel = storing('sizeof("αβγ 🙂") /* αβγ 🙂 */')
+    request = {"jsonrpc": "2.0", "id": "raw", "method": "compile", "params": kernel}
+    client.socket.sendall(json.dumps(request, ensure_ascii=False).encode() + b"\n")
+    assert client.result("raw")["kernel"] == client.call("compile", **kernel)["kernel"]
+    assert value_of(client, kernel) == len("αβγ 🙂".encode()) + 1
 
 
 TREE = {

@@ -169,8 +169,8 @@ def _params_by_step(job: "_native.Job", values: tuple[Any, ...]) -> dict[int, li
 
 
 def _may_write(spelling: str) -> bool:
-    """True of "float*", "float (*) [4]" and "float&"."""
-    return ("*" in spelling or "&" in spelling) and not spelling.startswith("const ")
+    """True of "float*" and of "float (*) [4]"."""
+    return "*" in spelling and not spelling.startswith("const ")
 
 
 def _array_of(output: "_native.Output") -> Array:

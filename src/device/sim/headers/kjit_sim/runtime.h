@@ -107,8 +107,13 @@ template <class Param> struct __kjit_argument {
     __kjit_argument(const char *from) {
         __builtin_memcpy(bytes, from, sizeof bytes);
     }
+    Param &__get() { return *(Param *)bytes; }
+};
+template <class Target> struct __kjit_argument<Target &> : __kjit_argument<Target *> {
+    using __kjit_argument<Target *>::__kjit_argument;
+    Target &__get() { return **(Target **)this->bytes; }
 };
 template <size_t... Offsets, class... Params>
 inline void __kjit_call(void (*kernel)(Params...), const char *params) {
-    kernel(*(Params *)__kjit_argument<Params>(params + Offsets).bytes...);
+    kernel(__kjit_argument<Params>(params + Offsets).__get()...);
 }
