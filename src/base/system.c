@@ -13,8 +13,6 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#define LARGEST_TEXT_FILE GIB
-
 bool fd_read_all(int fd, size_t max_size, struct bytes *contents) {
     struct stat status;
     size_t start = contents->size;
@@ -100,51 +98,6 @@ char *path_beside(const char *base, const char *path) {
                              folder_length, slash ? base : "", path);
     free(working);
     return joined;
-}
-
-static bool inline_source(cJSON *job, const char *base, struct error *error) {
-    const char *name = NULL;
-    if (!json_get_string(job, "source_file", &name, error) || !name)
-        return !json_get(job, "source_file");
-    if (json_get(job, "source"))
-        return fail(error, KJIT_INVALID, "source_file",
-                    "give \"source\" or \"source_file\", not both");
-    char *path = path_beside(base, name);
-    struct bytes text = {0};
-    bool done =
-        file_read(path, LARGEST_TEXT_FILE, &text) ||
-        fail(error, KJIT_NOT_FOUND, "source_file", "cannot read %s: %s", path, strerror(errno));
-    if (done && strlen(text.data) != text.size)
-        done = fail(error, KJIT_INVALID, "source_file", "%s is UTF-16 or binary; save it as UTF-8",
-                    path);
-    if (done) {
-        cJSON_AddStringToObject(job, "source", text.data);
-        if (!json_get(job, "source_name"))
-            cJSON_AddStringToObject(job, "source_name", basename(path));
-        cJSON_DeleteItemFromObjectCaseSensitive(job, "source_file");
-    }
-    bytes_free(&text);
-    free(path);
-    return done;
-}
-
-bool job_inline_sources(cJSON *job, const char *base, struct error *error) {
-    if (cJSON_IsArray(job)) {
-        size_t index = 0;
-        for (cJSON *item = job->child; item; item = item->next, index++)
-            if (!job_inline_sources(item, base, error))
-                return fail_within(error, "[%zu]", index);
-        return true;
-    }
-    const cJSON *dirs = json_get(job, "include_dirs");
-    for (cJSON *dir = dirs ? dirs->child : NULL; cJSON_IsString(dir); dir = dir->next) {
-        char *path = path_beside(base, dir->valuestring);
-        cJSON_SetValuestring(dir, path);
-        free(path);
-    }
-    cJSON *steps = cJSON_GetObjectItemCaseSensitive(job, "steps");
-    return inline_source(job, base, error) &&
-           (!steps || job_inline_sources(steps, base, error) || fail_within(error, "steps"));
 }
 
 bool socket_address(const char *path, struct sockaddr_un *address, struct error *error) {

@@ -6,6 +6,8 @@
 #include <sys/types.h>
 #include <sys/un.h>
 
+#define LARGEST_TEXT_FILE GIB
+
 /* Appends the file to `contents`, or returns false with errno set (EFBIG above `max_size`). */
 bool file_read(const char *path, size_t max_size, struct bytes *contents);
 bool fd_read_all(int fd, size_t max_size, struct bytes *contents);
@@ -22,10 +24,6 @@ cJSON *json_read_file(const char *path, struct error *error);
 
 /* `path` if absolute, else beside the file `base`; a NULL `base` is the working folder. Owned. */
 char *path_beside(const char *base, const char *path);
-
-/* In a job, its steps or a list of jobs: replaces `source_file` with `source` and `source_name`,
- * and makes `include_dirs` absolute, both relative to the file `base`. */
-bool job_inline_sources(cJSON *job, const char *base, struct error *error);
 
 /* `path`, else $KJIT_SOCKET, else the user's private default. Refuses a path that is too long. */
 bool socket_address(const char *path, struct sockaddr_un *address, struct error *error);

@@ -1,5 +1,6 @@
 #include "cli/order.h"
 
+#include "base/job_file.h"
 #include "base/json_write.h"
 #include "base/system.h"
 #include "cli/arrays.h"

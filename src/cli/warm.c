@@ -1,4 +1,5 @@
 /* `kjit warm` and `kjit wait`. */
+#include "base/job_file.h"
 #include "base/spin.h"
 #include "base/system.h"
 #include "cli/order.h"

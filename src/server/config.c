@@ -1,5 +1,6 @@
 #include "server/config.h"
 
+#include "base/job_file.h"
 #include "base/system.h"
 #include "job/job.h"
 
