@@ -175,3 +175,20 @@ def test_a_view_must_be_aligned_for_its_pointee(client):
     pairs = kernels.new_buffer(client, list(range(8)))
     assert "multiple of 8" in client.error("run", **spread(pairs={**pairs, "offset": 1})).message
     assert data_of(client.call("run", **spread(pairs={**pairs, "offset": 2})), "y")[6] == 5
+
+
+@pytest.mark.parametrize(
+    ("index", "value", "words"),
+    [
+        (0, {"width": 2}, 'struct is passed as {"base64"}'),
+        (1, [1, 2], "does not point to numbers"),
+        (2, [[1, 2], [3, 4]], "one flat array"),
+        (3, "hello", "with a 0 last"),
+    ],
+)
+def test_what_cannot_be_sent_as_it_is_in_c_is_explained(client, index, value, words):
+    source = "struct P { int width; }; __global__ void k(P, P*, float**, const char*) {}"
+    args = [{"base64": "AAAAAA=="}, None, None, None]
+    args[index] = value
+    error = client.error("run", source=source, entry="k", grid=1, block=1, args=args)
+    assert words in error.message

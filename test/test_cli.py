@@ -316,3 +316,18 @@ def test_doctor_says_why_a_daemon_cannot_start(alone, tmp_path):
     (tmp_path / "kjit").mkdir()
     (tmp_path / "kjit").chmod(0o777)
     assert re.search(rf"PROBLEM +kjitd .*{tmp_path}/kjit", alone.text("doctor", code=1))
+
+
+def test_a_job_files_source_finds_the_headers_beside_it(daemon, tmp_path):
+    for folder, name, text in [("k", "a.h", "#define A 4"), ("inc", "b.h", "#define B 3")]:
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / name).write_text(text)
+    (tmp_path / "k/k.cu").write_text(
+        '#include "a.h"\n#include "b.h"\n__global__ void k(int* y) { *y = 100 * A + B; }'
+    )
+    step = {"source_file": "k/k.cu", "entry": "k", "args": [{"count": 1, "out": "y"}]}
+    job = {"include_dirs": ["inc"], "grid": 1, "block": 1, "steps": [step]}
+    (tmp_path / "job.json").write_text(json.dumps(job))
+    done = daemon.cli("run", tmp_path / "job.json", "--json")
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["outputs"]["y"]["data"] == [403]

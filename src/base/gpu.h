@@ -17,8 +17,8 @@ struct gpu_info {
     uint32_t shared_per_block; /* the opt-in limit, static use included */
     uint32_t shared_per_multiprocessor, shared_reserved_per_block;
     uint32_t max_block[3], max_grid[3];
-    uint64_t memory_bytes;
     bool simulated;
+    uint64_t memory_bytes;
 };
 
 #define CARVEOUT_DEFAULT (-1)

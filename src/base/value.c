@@ -95,6 +95,16 @@ static bool parse_source(const cJSON *object, const cJSON *source, struct arena 
     return true;
 }
 
+/* A key that is no slip of an array's is most likely a struct's member. */
+static bool fail_unknown_key(const char *key, const char *const *keys, struct error *error) {
+    fail_unknown(error, KJIT_INVALID, key, "key", key, keys);
+    return !nearest_name(key, keys) &&
+           fail(error, KJIT_INVALID, key,
+                "%s. A struct is passed as {\"base64\"} of its bytes, and a pointer in it must "
+                "become a parameter of its own",
+                error->message);
+}
+
 static bool parse_object(const cJSON *object, const char *const *extra_keys, struct arena *arena,
                          struct array *array, struct error *error) {
     static const char *const keys[] = {"data", "base64", "count", "buffer", "host", "offset",
@@ -105,7 +115,7 @@ static bool parse_object(const cJSON *object, const char *const *extra_keys, str
         if (names_include(extra_keys, key))
             continue;
         if (!names_include(keys, key))
-            return fail_unknown(error, KJIT_INVALID, key, "key", key, keys);
+            return fail_unknown_key(key, keys, error);
         if (source && names_include(source_keys, key))
             return fail(error, KJIT_INVALID, key, "an array takes \"%s\" or \"%s\", not both",
                         source->string, key);
@@ -185,11 +195,10 @@ static bool store_list(const cJSON *list, kjit_type type, char **next, struct er
         if (is_list(item)) {
             stored = store_list(item, type, next, error);
         } else {
-            stored =
-                parse_number(item, &number)
-                    ? number_store(number, type, *next, error)
-                    : fail(error, KJIT_INVALID, NULL,
-                           "expected a number, \"nan\", \"inf\", \"-inf\" or a decimal string");
+            stored = parse_number(item, &number) ? number_store(number, type, *next, error)
+                                                 : fail(error, KJIT_INVALID, NULL,
+                                                        "expected a number, \"nan\", \"inf\", "
+                                                        "\"-inf\" or a whole number in a string");
             *next += size;
         }
         if (!stored)

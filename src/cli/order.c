@@ -81,15 +81,6 @@ bool order_open(struct cli *cli, const char *operand, struct order *order) {
         *strrchr(stem, '.') = '\0';
         cJSON_AddStringToObject(order->tree, "entry", stem);
     }
-    /* As for nvcc, a source finds the headers beside it. Without any, it needs no file's path in
-     * its key. */
-    if (is_source(operand) && (strstr(text_at(order->tree, "source"), "include \"") ||
-                               strstr(text_at(order->tree, "source"), "include\""))) {
-        char *folder = arena_strdup(&cli->arena, resolve(cli, NULL, operand));
-        strrchr(folder, '/')[strrchr(folder, '/') == folder] = '\0';
-        cJSON_AddItemToArray(member_container(order->tree, "include_dirs", true),
-                             cJSON_CreateString(folder));
-    }
     return true;
 }
 

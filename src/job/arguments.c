@@ -64,9 +64,17 @@ static bool store_aggregate(struct value *value, const struct param *param, void
 static bool check_pointer(struct operand *operand, const struct param *param, struct error *error) {
     if (operand->value.kind == VALUE_NULL)
         return true;
+    if (operand->value.kind == VALUE_TEXT && param->any_sign)
+        return refuse(&operand->value, "the text's bytes as an array, with a 0 last", error);
     if (operand->value.kind != VALUE_ARRAY)
         return refuse(&operand->value, "an array", error);
     struct array *array = &operand->value.array;
+    if (!param->type && !array->type && array->source != ARRAY_BYTES)
+        return fail(error, KJIT_INVALID, NULL,
+                    strchr(param->spelling, '*') != strrchr(param->spelling, '*')
+                        ? "an array of pointers cannot be sent; take one flat array instead"
+                        : "this array needs a \"type\", or to be \"base64\", since the kernel does "
+                          "not point to numbers");
     if (!settle_as(array, param->type, param->any_sign, error))
         return false;
     if (operand->read_only && !param->read_only)

@@ -64,13 +64,15 @@ void holding_publish(struct session *session, struct holding *holding) {
 }
 
 void holdings_free_own(struct session *session) {
-    while (session->holdings)
-        holding_withdraw(session, session->holdings);
+    struct holding *holding, *next;
+    HASH_ITER (hh, session->holdings, holding, next)
+        holding_withdraw(session, holding);
 }
 
 void holdings_free_named(struct server *server) {
-    while (server->named_buffers)
-        holding_withdraw(&(struct session){.server = server}, server->named_buffers);
+    struct holding *holding, *next;
+    HASH_ITER (hh, server->named_buffers, holding, next)
+        holding_withdraw(&(struct session){.server = server}, holding);
 }
 
 bool holding_name_is_taken(const struct server *server, const char *name) {
