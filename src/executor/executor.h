@@ -13,6 +13,7 @@
 #define MAX_MARKS 256 /* outstanding on one lane */
 #define GRAPHS_PER_LANE 32
 #define KNOWN_ROUTINES 4096
+#define BRIEF_NS (2 * MILLISECONDS)
 #define QUICK_NS (50 * MICROSECONDS) /* a job this short may share a mark with the next */
 
 /* Keeps newcomers from overtaking a task that waits. Waiters ask again in each pass. */
@@ -47,7 +48,9 @@ struct task {
     struct task *prev, *next;
     uint64_t ticket;                     /* its place in turnstiles, once it could start */
     uint64_t upload_mark, download_mark; /* 0 until those copies are submitted */
-    bool begun, awaits_idle, in_step, holds_modules, brisk, quick;
+    bool begun, awaits_idle, in_step, holds_modules;
+    bool brisk, brief,
+        quick; /* by its last time: far within its limit; within BRIEF_NS; QUICK_NS */
     uint32_t iteration, step, cursor;
     struct piece piece;
     struct device_graph *graph; /* of that piece, `unroll` times over */
@@ -81,7 +84,9 @@ struct lane {
 
     struct group open, groups[MAX_MARKS];
     uint32_t marks_issued, marks_passed, ops_outstanding;
-    uint32_t kernels_end_at;             /* the count of marks that follows its last launch */
+    /* The counts of marks that follow its last launch, and its last that is not known to be brief.
+     */
+    uint32_t kernels_end_at, long_kernels_end_at;
     uint64_t running_since, clock_start; /* of the oldest group */
     uint64_t iteration_ns;
     uint32_t quick_streak;
@@ -133,6 +138,12 @@ static inline const struct plan *task_plan(const struct task *task) {
 
 static inline bool lane_is_busy(const struct lane *lane) {
     return lane->marks_passed != lane->marks_issued;
+}
+
+/* Whether the lane has yet to pass that many marks, the open group's among them. */
+static inline bool lane_is_before(const struct lane *lane, uint32_t marks) {
+    uint32_t to_go = marks - lane->marks_passed;
+    return to_go && to_go <= lane->marks_issued + (lane->open.sequence != 0) - lane->marks_passed;
 }
 
 /* main.c */

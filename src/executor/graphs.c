@@ -20,6 +20,17 @@ static const struct plan_op *op_in(const char *body, size_t at) {
     return (const struct plan_op *)(body + at);
 }
 
+/* Now and then the driver makes a build wait for the kernels that are running, and with it all
+ * lanes. So a graph is built only beside brief ones; until then its launches go one by one. */
+static bool may_build(const struct executor *executor) {
+    for (const struct lane *lane = executor->active; lane; lane = lane->next)
+        if (lane_is_before(lane, lane->long_kernels_end_at) ||
+            (lane_is_busy(lane) && lane_is_before(lane, lane->kernels_end_at) &&
+             executor->now - lane->running_since > BRIEF_NS))
+            return false;
+    return true;
+}
+
 static void build(struct executor *executor, struct cached_graph *cached, const char *body,
                   size_t size, uint32_t body_ops) {
     struct device_op *ops = xcalloc((size_t)body_ops * cached->unroll + 1, sizeof *ops);
@@ -90,7 +101,7 @@ struct device_graph *graph_for(struct executor *executor, struct lane *lane,
         executor->device->graph_free(cached->graph);
         cached->graph = NULL;
     }
-    if (!cached->graph)
+    if (!cached->graph && may_build(executor))
         build(executor, cached, body, size, task->piece.ops);
     bytes_truncate(&cached->body, 0);
     bytes_append(&cached->body, body, size);

@@ -96,6 +96,7 @@ static void choose_pace(struct executor *executor, struct lane *lane, struct tas
                   plan->timeout_ms >= SHORTEST_GROUP_TIMEOUT_MS &&
                   timing->ns * max_u64(task->unroll, TURN_OPS) <
                       plan->timeout_ms * MILLISECONDS / GROUP_MARGIN;
+    task->brief = task->brisk && timing->ns * max_u64(task->unroll, 1) < BRIEF_NS;
     task->quick = task->brisk && timing->ns * plan->repeat < QUICK_NS && !plan->timed &&
                   !plan->prints && !plan_has(plan, PLAN_DOWNLOAD) &&
                   lane->quick_streak >= QUICK_STREAK;
@@ -172,11 +173,8 @@ static bool graph_is_next(const struct task *task) {
  * lanes' copies. So it waits here instead, unless that would fall inside a step's timing. */
 static bool copy_must_wait(const struct lane *lane, const struct task *task) {
     const struct plan *plan = task_plan(task);
-    uint32_t marks_to_go = lane->kernels_end_at - lane->marks_passed;
-    bool after_kernel =
-        marks_to_go &&
-        marks_to_go <= lane->marks_issued + (lane->open.sequence != 0) - lane->marks_passed;
-    if (!after_kernel || task->cursor == plan->section_end[PLAN_EPILOGUE] || graph_is_next(task) ||
+    if (!lane_is_before(lane, lane->kernels_end_at) ||
+        task->cursor == plan->section_end[PLAN_EPILOGUE] || graph_is_next(task) ||
         (plan->timed && task->in_step))
         return false;
     enum plan_op_kind kind = plan_op_at(plan, task->cursor)->kind;
@@ -201,9 +199,15 @@ static void end_steps(struct executor *executor, struct lane *lane, struct task 
         choose_pace(executor, lane, task);
 }
 
+static void note_launch(struct lane *lane, const struct task *task) {
+    lane->kernels_end_at = lane->marks_issued + 1;
+    if (!task->brief)
+        lane->long_kernels_end_at = lane->kernels_end_at;
+}
+
 static bool submit_graph(struct executor *executor, struct lane *lane, struct task *task) {
     lane->open.ops += task->unroll * task->piece.ops;
-    lane->kernels_end_at = lane->marks_issued + 1;
+    note_launch(lane, task);
     task->graph_launches++;
     task->cursor = task->piece.end;
     if (!executor->device->graph_submit(lane->stream, task->graph, &lane->failure))
@@ -228,7 +232,7 @@ static bool submit_at_cursor(struct executor *executor, struct lane *lane, struc
     task->cursor += op->size;
     lane->open.ops++;
     if (op->kind == PLAN_LAUNCH)
-        lane->kernels_end_at = lane->marks_issued + 1;
+        note_launch(lane, task);
     if ((begins_step && !stamp(executor, lane, task, false)) ||
         !submit_op(executor, lane->stream, op, &lane->failure) ||
         (op->ends_step && !stamp(executor, lane, task, true)))

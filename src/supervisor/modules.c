@@ -6,6 +6,8 @@
 #include <string.h>
 #include <utlist.h>
 
+#define MOST_FATAL_LOADS 5
+
 /* A cubin runs within its own generation, and PTX on anything later; "sm_90a" only on sm_90. */
 static bool suits(const struct gpu *gpu, const struct kernel *kernel, bool as_cubin) {
     char *suffix;
@@ -140,8 +142,17 @@ void gpu_modules_loaded(struct gpu *gpu, const struct outcome_news *news) {
 }
 
 void gpu_modules_executor_lost(struct gpu *gpu) {
-    while (gpu->modules_by_id)
-        forget_module(gpu->modules_by_id);
+    const struct executor_process *lost = gpu->dying;
+    bool unexplained = lost && !lost->fault.kind && !lost->timeouts.size;
+    for (struct gpu_module *module; (module = gpu->modules_by_id); forget_module(module)) {
+        if (module->loaded || module->failure || !module->users || !unexplained ||
+            ++module->fatal_loads < MOST_FATAL_LOADS)
+            continue;
+        module->failure = xcalloc(1, sizeof *module->failure);
+        fail(module->failure, KJIT_KERNEL_FAULT, NULL,
+             "the executor died %d times while it loaded kernel %s", MOST_FATAL_LOADS,
+             module->entry);
+    }
 }
 
 void gpu_modules_stop(struct gpu *gpu) {

@@ -176,7 +176,7 @@ struct gpu_module {
     bool loaded;
     bool faulted; /* its last launch brought the device down */
     struct error *failure;
-    unsigned users;
+    unsigned users, fatal_loads;
     uint64_t launches;
     char entry[64];
     struct gpu_module *prev, *next;
