@@ -22,6 +22,7 @@ CONTROLS = {
         __shared__ int slots[64];
         slots[threadIdx.x] = 1;
         y[threadIdx.x] = slots[63 - threadIdx.x];
+        if (threadIdx.x == 0) printf("so the executor synchronises");
     }""",
 }
 
@@ -72,6 +73,8 @@ def test_the_sanitizer_finds_only_the_control(tmp_path_factory, tool):
             wait_until(lambda: listens(folder / "s"))
             with Connection(folder / "s") as client:
                 run_all(client, tool)
+                # Stopping kills the executor, and any report that it has yet to make.
+                wait_until(lambda: "control(" in (folder / "log").read_text(), 10)
                 daemon_pid = client.socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)
             os.kill(daemon_pid, signal.SIGTERM)
             sanitizer.wait(30)
