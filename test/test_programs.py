@@ -246,3 +246,12 @@ def test_the_command_takes_a_programs_file_as_it_is(daemon, tmp_path):
     assert "@a.npy" in daemon.cli("run", tmp_path / "fill.cpp", "y=a.npy").stderr
     done = daemon.cli("run", tmp_path / "fill.cpp", "-g", 1, "-b", 1, "zeros:1", "--text")
     assert "returned no array" in done.stdout
+
+
+def test_the_inverse_error_functions(client):
+    source = """__global__ void k(double* y, double p) {
+        y[0] = normcdfinv(p), y[1] = erf(erfinv(p)), y[2] = erfc(erfcinv(p)), y[3] = erfinvf(1);
+    }"""
+    args = [{"count": 4, "out": "y"}, 0.975]
+    y = client.outputs(source=source, entry="k", grid=1, block=1, args=args)["y"]
+    assert y == pytest.approx([1.959963984540054, 0.975, 0.975, np.inf], rel=1e-12)

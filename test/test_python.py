@@ -532,3 +532,9 @@ def test_a_source_may_be_a_path(client, tmp_path):
     array = np.zeros(1, np.int32)
     client.kernel(tmp_path / "k.cu", "k", grid=1, block=1)(array)
     assert array[0] == 1
+
+
+def test_a_reply_may_hold_more_numbers_than_a_request(client):
+    count = client.call("info")["limits"]["json_values"] + 1
+    zeros = client.zeros(count, np.uint8)
+    assert len(client.call("buffer.read", buffer=zeros.handle)["data"]) == count

@@ -282,7 +282,32 @@ static void notify(kjit_client *client, const char *method, const cJSON *params)
     bytes_free(&text);
 }
 
+/* The daemon spells every success the same way, so a result of any size is kept as it came. */
+static bool take_json_result(kjit_client *client, const char *text, size_t size) {
+    static const char before_id[] = "{\"jsonrpc\":\"2.0\",\"id\":", after_id[] = ",\"result\":";
+    const char *end = text + size;
+    if (size <= strlen(before_id) || memcmp(text, before_id, strlen(before_id)) != 0)
+        return false;
+    uint64_t id = 0;
+    for (text += strlen(before_id); text < end && *text >= '0' && *text <= '9'; text++)
+        id = 10 * id + (uint64_t)(*text - '0');
+    kjit_result *request = find_pending(client, id);
+    if (!request || (size_t)(end - text) <= sizeof after_id || end[-1] != '}' ||
+        memcmp(text, after_id, strlen(after_id)) != 0)
+        return false;
+    text += strlen(after_id);
+    size = (size_t)(end - 1 - text);
+    if (request->keep && reserve(request, &request->reply, size)) {
+        bytes_append(&request->reply, text, size);
+        request->json = request->reply.data;
+    }
+    finish(client, request);
+    return true;
+}
+
 void request_take_json(kjit_client *client, const char *text, size_t size) {
+    if (take_json_result(client, text, size))
+        return;
     struct error error = {0};
     cJSON *message = json_parse(text, size, JSON_PLAIN, &error);
     const cJSON *id = json_get(message, "id"), *result = json_get(message, "result");
@@ -295,13 +320,8 @@ void request_take_json(kjit_client *client, const char *text, size_t size) {
 
     if (method) {
         notify(client, method, json_get(message, "params"));
-    } else if (request && (result || failure)) {
-        if (failure) {
-            json_read_error(failure, failure_of(request));
-        } else if (request->keep && reserve(request, &request->reply, size)) {
-            json_put_tree(&request->reply, result);
-            request->json = request->reply.data;
-        }
+    } else if (request && failure) {
+        json_read_error(failure, failure_of(request));
         finish(client, request);
     } else if (failure) { /* of `ring.open`, or of the connection as a whole */
         json_read_error(failure, &error);

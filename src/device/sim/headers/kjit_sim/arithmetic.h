@@ -65,6 +65,18 @@ __KJIT_EXTRA(rcbrt, 1 / cbrt(a))
 __KJIT_EXTRA(sinpi, a == rint(a) ? 0 * a : sin(remainder(a, 2.0) * 3.141592653589793))
 __KJIT_EXTRA(cospi, sinpi(0.5 - fabs(remainder(a, 2.0))))
 __KJIT_EXTRA(normcdf, erfc(-a / sqrt(2.0)) / 2)
+// The x at which a rising function has this value, by halving.
+template <class Function> inline double __kjit_invert(Function f, double value, double low, double high) {
+    if (!(value > low && value < high))
+        return value == low ? -__builtin_inf() : value == high ? __builtin_inf() : __builtin_nan("");
+    double left = -40, right = 40, x = 0;
+    for (; left < x && x < right && f(x) != value; x = (left + right) / 2)
+        (f(x) < value ? left : right) = x;
+    return x;
+}
+__KJIT_EXTRA(erfinv, __kjit_invert([](double x) { return erf(x); }, a, -1, 1))
+__KJIT_EXTRA(erfcinv, -__kjit_invert([](double x) { return erfc(-x); }, a, 0, 2))
+__KJIT_EXTRA(normcdfinv, -sqrt(2.0) * erfcinv(2 * a))
 __KJIT_LAZY void sincospi(double a, double *s, double *c) { *s = sinpi(a), *c = cospi(a); }
 __KJIT_LAZY void sincospif(float a, float *s, float *c) { *s = sinpi(a), *c = cospi(a); }
 __KJIT_AB(float, rhypotf, float, 1 / hypotf(a, b))
