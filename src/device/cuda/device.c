@@ -78,6 +78,10 @@ static bool open_device(unsigned ordinal, struct error *error) {
     return true;
 }
 
+static CUmemLocation on_device(void) {
+    return (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = driver.device};
+}
+
 static bool make_allocation(uint64_t bytes, int *fd, CUmemGenericAllocationHandle *handle,
                             struct error *error) {
     const CUmemAllocationHandleType descriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
@@ -86,7 +90,7 @@ static bool make_allocation(uint64_t bytes, int *fd, CUmemGenericAllocationHandl
             driver.cuMemImportFromShareableHandle(handle, (void *)(intptr_t)*fd, descriptor),
             "take over device memory", error);
     CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED, descriptor,
-                                      .location = {CU_MEM_LOCATION_TYPE_DEVICE, driver.device}};
+                                      .location = on_device()};
     if (!driver_ok(driver.cuMemCreate(handle, bytes, &properties, 0), "allocate device memory",
                    error))
         return false;
@@ -108,8 +112,7 @@ static bool slab_map(uint64_t address, uint64_t bytes, int *fd, struct error *er
     bool mapped =
         driver_ok(driver.cuMemMap(address, bytes, 0, handle, 0), "map device memory", error);
     driver.cuMemRelease(handle); /* the mapping and the descriptor keep the memory */
-    CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, driver.device},
-                              CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUmemAccessDesc access = {on_device(), CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     if (!mapped ||
         driver_ok(driver.cuMemSetAccess(address, bytes, &access, 1), "open device memory", error))
         return mapped;
