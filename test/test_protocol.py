@@ -51,6 +51,7 @@ def test_ids_come_back_as_sent(client, request_id):
         ('{"jsonrpc":"2.0","id":1,"method":"run","params":{"grid":1,"grid":2}}', -32602, "twice"),
         ('{"jsonrpc":"2.0","id":1,"method":"run","params":{"grid":1e999}}', -32602, "too large"),
         ('{"jsonrpc":"2.0","id":1,"method":"run","params":{"source":"\\u0000"}}', -32602, "NUL"),
+        ('{"jsonrpc":"2.0","id":1,"method":"run","params":{"source":"C:\\users"}}', -32602, "hex"),
         ("[" * 100 + "]" * 100, -32003, "nest"),
     ],
 )

@@ -15,9 +15,9 @@ enum json_mode {
     JSON_PACK_NUMBERS,
 };
 
-/* Refuses what cJSON would misread: bad UTF-8, \u0000, repeated keys, trailing text. Skips a
- * byte-order mark. Syntax errors give line and column and have no field; a repeated key has one.
- * `text[size]` must be readable and be NUL or a newline. */
+/* Refuses what cJSON would misread: bad UTF-8, \u0000, a broken \u, repeated keys, trailing text.
+ * Skips a byte-order mark. Syntax errors give line and column and have no field; a repeated key has
+ * one. `text[size]` must be readable and be NUL or a newline. */
 cJSON *json_parse(const char *text, size_t size, enum json_mode mode, struct error *error);
 
 /* The same, but well-formed JSON is returned even when `error` is set, so that the refusal can

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/utf8.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -88,6 +89,16 @@ static bool is_plain_word(const char *text) {
     return !((word | (word - ones) | (quotes - ones) | (slashes - ones)) & ones * 0x80);
 }
 
+/* cJSON ends a string at a NUL, and reads a \u that lacks its digits as one. */
+static const char *cuts_string_short(const char *text) {
+    bool coded = text[0] == '\\' && text[1] == 'u';
+    for (size_t i = 2; coded && i < 6; i++)
+        if (!isxdigit((unsigned char)text[i]))
+            return "\\u takes four hex digits; write a backslash itself as \\\\";
+    bool nul = coded ? memcmp(text + 2, "0000", 4) == 0 : !*text;
+    return nul ? "a string may not hold NUL (\\u0000)" : NULL;
+}
+
 /* Moves *at from just inside a string to just past it. */
 static bool scan_string(const struct scan *scan, size_t *at) {
     const char *text = scan->text;
@@ -100,9 +111,9 @@ static bool scan_string(const struct scan *scan, size_t *at) {
             *at = i + 1;
             return true;
         }
-        bool nul = !text[i] || (scan->size - i >= 6 && memcmp(text + i, "\\u0000", 6) == 0);
-        if (nul && !scan->error->kind) /* the rest can still be read */
-            fail_near(scan, i, "a string may not hold NUL (\\u0000)");
+        const char *problem = cuts_string_short(text + i);
+        if (problem && !scan->error->kind) /* the rest can still be read */
+            fail_near(scan, i, problem);
         size_t length = text[i] == '\\' ? 2 : utf8_length(text + i, scan->size - i);
         if (!length)
             return fail_near(scan, i, "this text is not UTF-8; save or send it as UTF-8");
