@@ -50,6 +50,7 @@ def test_the_key_follows_what_is_compiled_and_not_how_it_is_spelt(compiler):
 
     assert key() == key(source="\ufeff" + KERNEL["source"], shared_bytes=0, options=[], headers={})
     assert key(defines={"A": 1, "B": "2"}) == key(defines={"B": 2}, options=["-DA"])
+    assert key(defines={"A": 3}, options=["-UAB"]) == key(options=["-D=A=3", "-UAB"])
     assert key(specialize_shared=False) == key(specialize_shared=False, shared_bytes=64)
     tile = {"name": "tile", "type": "f32", "shape": [2]}
     assert key(shared=[{**tile, "init": [1, 2]}]) == key(shared=[{**tile, "init": [3, 4]}])
@@ -128,6 +129,8 @@ def array(**changes):
         ({"defines": {"A": "1 \\"}}, "invalid", "defines"),
         ({"defines": {"A": 2**53 + 1}}, "invalid", "defines"),
         ({"defines": {"A": 1}, "options": ["-DA=2"]}, "invalid", "options"),
+        ({"options": ["-DA", "-UA"]}, "invalid", "options"),
+        ({"defines": {"A(x)": "x"}, "options": ["--undefine-macro=A"]}, "invalid", "options"),
         ({"options": ["--maxrregcount=many"]}, "invalid", "options"),
         ({"headers": {"a.h": 1}}, "invalid", "headers"),
         ({"include_dirs": ["include"]}, "invalid", "include_dirs"),

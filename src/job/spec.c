@@ -172,6 +172,20 @@ static struct named_text define_from_option(const char *definition, struct arena
     return (struct named_text){name, equals ? equals + 1 : "1"};
 }
 
+/* A spec's defines have no order among its options, so a -U could not say which of the two wins. */
+static bool check_undefines(const struct spec *spec, struct error *error) {
+    for (const char *const *option = spec->options; option && *option; option++) {
+        const char *name = spec_option_undefine(*option);
+        for (size_t i = 0; name && i < spec->define_count; i++) {
+            const char *defined = spec->defines[i].name;
+            if (identifier_size(defined) == strlen(name) && !strncmp(defined, name, strlen(name)))
+                return fail(error, KJIT_INVALID, "options",
+                            "%.100s is both defined and undefined; leave out one of the two", name);
+        }
+    }
+    return true;
+}
+
 /* -D options become defines, so that both spellings give one key and one behaviour. */
 static bool parse_defines_and_options(const struct givers *givers, struct arena *arena,
                                       struct spec *spec, struct error *error) {
@@ -209,7 +223,7 @@ static bool parse_defines_and_options(const struct givers *givers, struct arena 
     spec->defines = defines;
     spec->define_count = count;
     spec->options = kept_count ? kept : NULL;
-    return true;
+    return check_undefines(spec, error);
 }
 
 bool arch_check(const char *arch, struct error *error) {

@@ -76,7 +76,18 @@ bool spec_option_check(const char *option, struct error *error) {
                 option, nearest ? "; the nearest is --" : "", nearest ? nearest : "");
 }
 
+/* NVRTC takes "-DX", "-D X" and "-D=X" alike. */
+static const char *macro_option(const char *option, const char *brief, const char *full) {
+    const char *value = after(option, brief);
+    if (value)
+        return value + strspn(value, "= ");
+    return *option == '-' ? after(without_dashes(option), full) : NULL;
+}
+
 const char *spec_option_define(const char *option) {
-    const char *define = after(option, "-D");
-    return define ? define : after(option, "--define-macro=");
+    return macro_option(option, "-D", "define-macro=");
+}
+
+const char *spec_option_undefine(const char *option) {
+    return macro_option(option, "-U", "undefine-macro=");
 }

@@ -9,3 +9,5 @@ bool spec_option_check(const char *option, struct error *error);
 
 /* What follows "-D" or "--define-macro=", or NULL for any other option. */
 const char *spec_option_define(const char *option);
+/* The same for "-U" and "--undefine-macro=". */
+const char *spec_option_undefine(const char *option);
