@@ -502,3 +502,8 @@ def test_a_missing_compiler_is_named_and_not_remembered(start_daemon, tmp_path):
         compiler.write_text('#!/bin/sh\nexec g++ "$@"\n')
         assert client.outputs(**request)["out"] == [3]
     assert not list(scratch.glob("kjit-sim-*"))
+
+
+def test_an_old_standard_is_raised_as_it_is_for_the_gpu(client):
+    source = "__global__ void k(int* y) { *y = __cplusplus; }"
+    assert run(client, source, options=["--std=c++03"]) == [201402]

@@ -9,6 +9,7 @@
 #include "compile/probe.h"
 #include "compile/ptx.h"
 #include "compile/sim_build.h"
+#include "job/spec_options.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -64,10 +65,8 @@ static void add_options(struct build *build, struct nvrtc_input *input) {
         if (macro_configures_toolkit(define->name))
             add_option(build, input,
                        arena_printf(build->arena, "-D%s=%s", define->name, define->text));
-    for (const char *const *option = spec->options; option && *option; option++) {
-        bool too_old_for_probes = strstr(*option, "=c++03") || strstr(*option, "=c++11");
-        add_option(build, input, too_old_for_probes ? "-std=c++14" : *option);
-    }
+    for (const char *const *option = spec->options; option && *option; option++)
+        add_option(build, input, spec_option_in_effect(*option));
 }
 
 static void put_hoisted(struct bytes *out, const struct build *build) {

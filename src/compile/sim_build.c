@@ -3,6 +3,7 @@
 #include "base/embedded.h"
 #include "base/system.h"
 #include "compile/token.h"
+#include "job/spec_options.h"
 
 #include <cuda.h>
 #include <errno.h>
@@ -138,11 +139,13 @@ static void put_command(const struct build *build, const char *compiler, struct 
         bytes_append(words, lockstep_flags, sizeof lockstep_flags);
     push(words, arena_printf(build->arena, "-D__CUDACC_VER_MAJOR__=%d", CUDA_VERSION / 1000));
     for (const char *const *option = spec->options; option && *option; option++) {
-        const char *name = *option + strspn(*option, "-"); /* these two change what a source says */
-        if (!strncmp(name, "std=", 4))
-            push(words, name - 1);
-        else if (!strncmp(name, "undefine-macro=", 15) && name[15])
-            push(words, arena_printf(build->arena, "-U%s", name + 15));
+        /* These two change what a source says. */
+        const char *standard = strstr(spec_option_in_effect(*option), "-std=");
+        const char *undefined = spec_option_undefine(*option);
+        if (undefined && *undefined)
+            push(words, arena_printf(build->arena, "-U%s", undefined));
+        else if (standard)
+            push(words, standard);
     }
     for (const char *const *folder = spec->include_dirs; folder && *folder; folder++)
         push(words, arena_printf(build->arena, "-I%s", *folder));

@@ -91,3 +91,7 @@ const char *spec_option_define(const char *option) {
 const char *spec_option_undefine(const char *option) {
     return macro_option(option, "-U", "undefine-macro=");
 }
+
+const char *spec_option_in_effect(const char *option) {
+    return strstr(option, "=c++03") || strstr(option, "=c++11") ? "-std=c++14" : option;
+}
