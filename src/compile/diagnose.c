@@ -159,12 +159,15 @@ bool diagnose_source(const struct nvrtc_output *output, const struct spec *spec,
     const char *setting = line_has(line, "--nv_arch")                    ? "arch"
                           : output->status == NVRTC_ERROR_INVALID_OPTION ? "options"
                                                                          : NULL;
-    if (line.size)
+    if (output->status == NVRTC_ERROR_OUT_OF_MEMORY)
+        fail(error, KJIT_OUT_OF_MEMORY, "source",
+             "NVRTC ran out of memory; lower limits.compile_workers");
+    else if (line.size)
         fail(error, setting ? KJIT_INVALID : KJIT_COMPILE_FAILED, setting ? setting : "source",
              "%.*s%s%s", (int)min_u64(line.size, 500), line.start, advice ? "; " : "",
              advice ? advice : "");
     else
-        fail(error, KJIT_COMPILE_FAILED, "source", "NVRTC failed with status %d", output->status);
+        fail(error, KJIT_COMPILE_FAILED, "source", "NVRTC failed with %s", output->status_name);
     error->log = xstrdup(diagnose_clean_log(output->log, arena));
     return false;
 }

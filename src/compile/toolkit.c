@@ -205,6 +205,7 @@ struct nvrtc_output toolkit_compile(const struct toolkit *toolkit, const struct 
     output.status =
         toolkit->CreateProgram(&program, input->text, UNIT_NAME, (int)input->header_names.count,
                                input->header_texts.items, input->header_names.items);
+    output.status_name = toolkit->GetErrorString(output.status);
     if (output.status != NVRTC_SUCCESS)
         return output;
     for (size_t i = 0; i < names->count; i++)
@@ -222,5 +223,6 @@ struct nvrtc_output toolkit_compile(const struct toolkit *toolkit, const struct 
         output.cubin = fetch(program, toolkit->GetCUBINSize, toolkit->GetCUBIN, arena);
     }
     toolkit->DestroyProgram(&program);
+    output.status_name = toolkit->GetErrorString(output.status);
     return output;
 }

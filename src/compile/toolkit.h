@@ -11,6 +11,7 @@
 
 #define NVRTC_FUNCTIONS(X)                                                                         \
     X(Version)                                                                                     \
+    X(GetErrorString)                                                                              \
     X(GetNumSupportedArchs)                                                                        \
     X(GetSupportedArchs)                                                                           \
     X(CreateProgram)                                                                               \
@@ -56,7 +57,7 @@ struct nvrtc_input {
 
 struct nvrtc_output {
     nvrtcResult status;
-    const char *log, *ptx;
+    const char *status_name, *log, *ptx;
     struct blob cubin;
     struct strings lowered_names; /* one for each name expression */
 };
