@@ -15,6 +15,7 @@
 #include <utlist.h>
 
 #define WATCH_INTERVAL_MS 50
+#define SPARED_FOR_MS 100
 #define FIRST_RESPAWN_DELAY_MS 50
 #define LAST_RESPAWN_DELAY_MS 60000
 #define MAX_FAILED_STARTS 5
@@ -53,8 +54,6 @@ struct worker {
     uint64_t started_ms;
     struct worker *prev, *next;
 };
-
-#define SPARED_FOR_MS 100
 
 struct compile_pool {
     cpu_set_t spared;
@@ -399,7 +398,7 @@ static void dispatch(struct worker *worker, struct task *task) {
         uv_timer_start(&pool->watch, on_watch, WATCH_INTERVAL_MS, WATCH_INTERVAL_MS);
 }
 
-/* Hands out tasks, and brings the number of workers to what the limits say. Calls no `done`. */
+/* Keeps a worker off the spared cores, but leaves it more than half of all. */
 static void confine(const struct worker *worker) {
     const struct compile_pool *pool = worker->pool;
     cpu_set_t cores;
@@ -423,6 +422,7 @@ void compile_pool_spare(struct compile_pool *pool, const cpu_set_t *cores) {
             confine(worker);
 }
 
+/* Hands out tasks, and brings the number of workers to what the limits say. Calls no `done`. */
 static void employ_workers(struct compile_pool *pool) {
     uint64_t wanted = compiler_works(pool) ? max_u64(pool->limits->workers, 1) : 1, count = 0;
     struct worker *worker;
@@ -457,7 +457,6 @@ struct compile_pool *compile_pool_start(uv_loop_t *loop, const struct compile_li
                                   .scratch_dir = path_beside(NULL, scratch_dir),
                                   .on_compiler = on_compiler,
                                   .context = context,
-
                                   .open_handles = 2};
     uv_timer_init(loop, &pool->watch);
     uv_timer_init(loop, &pool->respawn);

@@ -3,10 +3,10 @@
 
 #include "job/spec.h"
 
-/* The module's variable for the `init` values of a shared array: this, then the array's index. */
 /* Marks a deleted host function for NVRTC, yet lets it be cut out should it fail even so. */
 #define LEFT_OUT_MARK "__KJIT_LEFT_OUT"
 
+/* The module's variable for the `init` values of a shared array: this, then the array's index. */
 #define SHARED_INIT_PREFIX "__kjit_init_"
 /* The comment that a call to kjit::shared_init() leaves in the PTX. */
 #define SHARED_INIT_MARK "// kjit::shared_init"
