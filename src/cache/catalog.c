@@ -21,10 +21,6 @@ struct catalog {
     size_t count;
 };
 
-static int by_key(const void *a, const void *b) {
-    return memcmp(a, b, sizeof(struct digest));
-}
-
 static int most_used_first(const void *left, const void *right) {
     const struct item *a = left, *b = right;
     if (a->uses != b->uses)
@@ -42,18 +38,19 @@ static struct catalog gather(int folder, struct kernel *const *resident) {
     for (size_t i = 0; i < file_count; i++)
         items[i] = (struct item){.file = files[i], .on_disk = true};
     free(files);
-    qsort(items, file_count, sizeof *items, by_key);
+    qsort(items, file_count, sizeof *items, digest_compare);
 
     size_t count = file_count;
     for (; *resident; resident++) {
-        struct item *item = bsearch(&(*resident)->key, items, file_count, sizeof *items, by_key);
+        struct item *item =
+            bsearch(&(*resident)->key, items, file_count, sizeof *items, digest_compare);
         if (!item) {
             item = &items[count++];
             item->file = (struct folder_entry){(*resident)->key, (*resident)->encoded.size, 0};
         }
         item->resident = *resident;
     }
-    qsort(items, count, sizeof *items, by_key);
+    qsort(items, count, sizeof *items, digest_compare);
     return (struct catalog){items, count};
 }
 

@@ -1,6 +1,7 @@
 #include "cache/remote_config.h"
 
 #include "base/system.h"
+#include "job/spec.h"
 
 #include <errno.h>
 #include <string.h>
@@ -45,7 +46,7 @@ static bool get_secret(const cJSON *object, const char *key, const char *file_ke
     } else {
         while (text.size && strchr("\r\n", text.data[text.size - 1]))
             bytes_truncate(&text, text.size - 1);
-        *secret = arena_strdup(arena, text.data + (strncmp(text.data, "\xEF\xBB\xBF", 3) ? 0 : 3));
+        *secret = arena_strdup(arena, without_byte_order_mark(text.data));
     }
     bytes_free(&text);
     return *secret != NULL;

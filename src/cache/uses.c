@@ -27,10 +27,6 @@ void uses_free(struct uses *uses) {
     *uses = (struct uses){0};
 }
 
-static int by_key(const void *a, const void *b) {
-    return memcmp(a, b, sizeof(struct digest));
-}
-
 /* A count weighs half as much for each week that its kernel has gone unused. */
 static double rank(const struct use *use) {
     return log2((double)use->count) + (double)use->last_used / HALF_LIFE_SECONDS;
@@ -49,7 +45,7 @@ static void sort(struct uses *uses, int (*order)(const void *, const void *)) {
 /* Leaves one item for each key that has a count. */
 static void merge(struct uses *uses) {
     size_t kept = 0;
-    sort(uses, by_key);
+    sort(uses, digest_compare);
     for (size_t i = 0; i < uses->count; i++) {
         const struct use *use = &uses->items[i];
         struct use *last = kept ? &uses->items[kept - 1] : NULL;
@@ -85,7 +81,8 @@ void uses_load(int folder, struct uses *uses) {
 }
 
 struct use *uses_find(const struct uses *uses, const struct digest *key) {
-    return uses->count ? bsearch(key, uses->items, uses->count, sizeof *uses->items, by_key) : NULL;
+    return uses->count ? bsearch(key, uses->items, uses->count, sizeof *uses->items, digest_compare)
+                       : NULL;
 }
 
 static void drop(struct uses *uses, const struct digest *keys, size_t count) {

@@ -313,13 +313,13 @@ void client_drop_handle(kjit_client *client, const char *method, const char *key
     channel_flush(&client->channel);
 }
 
-bool client_check_object(kjit_client *client, const char *json, const char *field) {
+static bool check_params(kjit_client *client, const char *json) {
     cJSON *tree = json_parse(json, strlen(json), JSON_PACK_NUMBERS, &client->error);
     if (!tree)
         return false;
     bool ok = cJSON_IsObject(tree);
     cJSON_Delete(tree);
-    return ok || fail(&client->error, KJIT_INVALID, field, "%s must be a JSON object", field);
+    return ok || fail(&client->error, KJIT_INVALID, "params", "params must be a JSON object");
 }
 
 /* The daemon could not answer broken JSON by its id, so it is refused here. */
@@ -329,7 +329,7 @@ static bool send_checked(kjit_client *client, kjit_result *request, const char *
         return fail(&client->error, KJIT_INVALID, "method", "the method is NULL");
     if (!params)
         return client_send(client, request, method, "{}");
-    return client_check_object(client, params, "params") &&
+    return check_params(client, params) &&
            client_send(client, request, method, strchr(params, '{'));
 }
 

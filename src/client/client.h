@@ -62,8 +62,6 @@ bool client_flush(kjit_client *client);
 /* Notices bells and the daemon's end, for a caller who will not wait. */
 void client_glance(kjit_client *client);
 
-bool client_check_object(kjit_client *client, const char *json, const char *field);
-
 /* `params` is the text of an object. */
 bool client_send(kjit_client *client, kjit_result *request, const char *method, const char *params);
 bool client_call(kjit_client *client, const char *method, const char *params, kjit_result **result);

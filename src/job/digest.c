@@ -32,6 +32,10 @@ struct digest digest_of(const void *data, size_t size) {
     return hasher_finish(&hasher);
 }
 
+int digest_compare(const void *a, const void *b) {
+    return memcmp(a, b, sizeof(struct digest));
+}
+
 bool digest_equal(const struct digest *a, const struct digest *b) {
     return memcmp(a->bytes, b->bytes, sizeof a->bytes) == 0;
 }

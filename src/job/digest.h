@@ -24,5 +24,7 @@ struct digest hasher_finish(struct hasher *hasher);
 
 struct digest digest_of(const void *data, size_t size);
 bool digest_equal(const struct digest *a, const struct digest *b);
+/* For qsort() and bsearch(), on items that start with a digest. */
+int digest_compare(const void *a, const void *b);
 void digest_to_hex(const struct digest *digest, char hex[DIGEST_HEX_SIZE]);
 bool digest_from_hex(const char *hex, struct digest *digest);

@@ -402,10 +402,7 @@ static bool parse_include_dirs(const struct givers *givers, const char *const *d
                         "\"%.200s\" is not an absolute path, and the daemon does not share your "
                         "working folder",
                         dir);
-        size_t seen = 0;
-        while (seen < count && strcmp(dirs[seen], dir) != 0)
-            seen++;
-        if (seen == count)
+        if (!names_include(dirs, dir))
             dirs[count++] = i < own_count ? dir : arena_strdup(arena, dir);
         if (count > MAX_DIRS)
             return fail(error, KJIT_LIMIT, "include_dirs", "at most %d folders are allowed",
