@@ -1,7 +1,8 @@
 /* Reads what a kernel uses from its module's PTX and from ptxas's report. */
 #pragma once
 
-#include "compile/toolkit.h"
+#include "compile/strings.h"
+#include "job/kernel.h"
 
 /* From the kernel's spec, symbol and ptx: sets its variables (with no types yet), launch bounds,
  * flags and warnings. Only code that the entry can reach counts. */

@@ -16,22 +16,6 @@
 #define COMPILE_REVISION "2"
 #define PCH_HEAP_BYTES (1024 * MIB)
 
-void strings_add(struct strings *list, struct arena *arena, const char *text) {
-    if (!(list->count & (list->count + 1))) {
-        const char **items = ARENA_NEW(arena, const char *, 2 * list->count + 2);
-        list->items = list->count ? memcpy(items, list->items, list->count * sizeof *items) : items;
-    }
-    list->items[list->count++] = text;
-    list->items[list->count] = NULL;
-}
-
-bool strings_have(const struct strings *list, const char *text) {
-    for (size_t i = 0; i < list->count; i++)
-        if (!strcmp(list->items[i], text))
-            return true;
-    return false;
-}
-
 static bool copy_path(char *to, size_t size, const char *from) {
     return (size_t)snprintf(to, size, "%s", from) < size;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compile/pool.h"
+#include "compile/strings.h"
 
 #include <limits.h>
 #include <nvrtc.h>
@@ -40,15 +41,6 @@ struct toolkit {
 bool toolkit_open(struct toolkit *toolkit);
 
 bool toolkit_check_arch(const struct toolkit *toolkit, const char *arch, struct error *error);
-
-/* A growing NULL-ended list in an arena. Zero-initialised it is empty. */
-struct strings {
-    const char **items;
-    size_t count;
-};
-
-void strings_add(struct strings *list, struct arena *arena, const char *text);
-bool strings_have(const struct strings *list, const char *text);
 
 struct nvrtc_input {
     const char *text;
