@@ -331,3 +331,12 @@ def test_a_job_files_source_finds_the_headers_beside_it(daemon, tmp_path):
     done = daemon.cli("run", tmp_path / "job.json", "--json")
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["outputs"]["y"]["data"] == [403]
+
+
+def test_a_defined_macro_may_have_several_parameters(daemon, tmp_path):
+    source = tmp_path / "k.cu"
+    source.write_text("__global__ void k(int* y) { *y = PICK(4, 4) + ONE; }")
+    defines = ["-D", "PICK(a,b)=(a==b?40:0)", "-DONE"]
+    done = daemon.cli("run", source, "-g", 1, "-b", 1, *defines, "y=zeros:1")
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["outputs"]["y"]["data"] == [41]

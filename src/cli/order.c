@@ -86,11 +86,15 @@ bool order_open(struct cli *cli, const char *operand, struct order *order) {
 
 /* Options */
 
+/* Not word_name(), since a macro's name may have parameters, with commas between them. */
+static bool apply_define(struct cli *cli, cJSON *job, const char *definition) {
+    char *value = arena_strdup(&cli->arena, definition), *name = strsep(&value, "=");
+    return member_set(member_container(job, "defines", false), name,
+                      cJSON_CreateString(value ? value : "1"));
+}
+
 static bool apply_pair(struct cli *cli, cJSON *job, const struct setting *setting) {
     const char *value, *name = word_name(cli, setting->value, &value);
-    if (setting->option == OPTION_DEFINE)
-        return member_set(member_container(job, "defines", false), name ? name : value,
-                          cJSON_CreateString(name ? value : "1"));
     if (!name)
         return cli_usage(cli, "--%s takes NAME=VALUE, not \"%s\"", option_name(setting->option),
                          setting->value);
@@ -131,7 +135,7 @@ static bool apply_option(struct cli *cli, cJSON *job, const struct setting *sett
     case OPTION_PTX:
     case OPTION_CUBIN:
         return cJSON_AddItemToArray(member_container(job, "emit", true), cJSON_CreateString(key));
-    case OPTION_DEFINE:
+    case OPTION_DEFINE: return apply_define(cli, job, value);
     case OPTION_CONSTANT:
     case OPTION_SET:
     case OPTION_TRY: return apply_pair(cli, job, setting);
