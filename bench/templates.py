@@ -9,6 +9,7 @@ import math
 import os
 import shutil
 import subprocess
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -101,17 +102,32 @@ class Contest:
         self.pools: dict[tuple[str, str], Any] = {}
         self.views: dict[int, tuple[Any, Any]] = {}
         self.offset = 0
+        self.released = False  # some memory, since the last row
         self.seconds_per_byte: float | None = None
+        self.inabilities: tuple[type[Exception], ...] = (RuntimeError, TypeError, ValueError)
         if not self.torch:
             return
+        if self.cupy:
+            self.inabilities += (importlib.import_module("cupy.cuda.compiler").CompileException,)
         self.ndimage: Any = self.cupy and importlib.import_module("cupyx.scipy.ndimage")
         if NVCC:
             with ThreadPoolExecutor(os.cpu_count()) as threads:
                 self.cub = dict(zip(kinds, threads.map(build_cub, kinds), strict=True))
         self.workspace = self.torch.rand(2, 2**28, device="cuda")
         self.space = (ctypes.c_size_t * 2)(self.workspace.data_ptr(), self.workspace.nbytes)
+        self.seconds_per_byte = self.time_copy(0.1)
+
+    def time_copy(self, seconds: float) -> float:
+        """In seconds for each byte read or written."""
         copy = self.waiting(self.torch, lambda: [self.workspace[0].copy_(self.workspace[1])])
-        self.seconds_per_byte = median(sample(copy)) / self.workspace.nbytes
+        return median(sample(copy, seconds)) / int(self.workspace.nbytes)
+
+    def settle(self) -> None:
+        """Waits until a copy is as fast as at first, since releasing memory slows it a while."""
+        self.released, deadline = False, time.monotonic() + 2
+        while self.seconds_per_byte and time.monotonic() < deadline:
+            if self.time_copy(0) < 1.03 * self.seconds_per_byte:
+                return
 
     def array(self, name: str, kind: str, shape: Shape, fill: tuple[float, float]) -> Any:
         """A view, `offset` elements into a buffer that is kept, filled with low + span * random."""
@@ -130,6 +146,7 @@ class Contest:
 
     def release_caches(self) -> None:
         """The peers keep all the memory that they ever took."""
+        self.released = True
         if self.torch:
             self.torch.cuda.empty_cache()
         if self.cupy:
@@ -216,6 +233,8 @@ class Contest:
         assert self.agrees(work.outputs, expected, tolerance), f"wrong result for {name}"
         moved = sum(view.size * bytes_of(view.type) for view in work.args.values())
         floor = self.seconds_per_byte and moved * self.seconds_per_byte
+        if self.released:
+            self.settle()
         row = Row(
             name + " at an odd offset" * self.offset, sample(work.job, seconds), floor, {}, targets
         )
@@ -225,7 +244,7 @@ class Contest:
                 self.tensor(output).view(-1).view(self.torch.uint8).fill_(77)
             try:
                 able = self.agrees(call(), expected, 2e-2)
-            except (RuntimeError, TypeError, ValueError):  # as for a type that it lacks
+            except self.inabilities:  # as for a type that it lacks
                 able = False
             if able:
                 row.peers[peer] = median(sample(call, seconds))
