@@ -29,15 +29,15 @@ struct Window {
                 near(height - 1 - row),   -near(column), near(width - 1 - column)};
     }
 
-    __device__ __forceinline__ Math inner(int row, int column) const {
-        return Math(origin[row * width + column]);
+    __device__ __forceinline__ T inner(int row, int column) const {
+        return origin[row * width + column];
     }
 
-    __device__ __forceinline__ Math any(int row, int column) const {
-        int near_row = greater(lesser(row, bottom), top),
-            near_column = greater(lesser(column, right), left);
-        Math pixel = inner(near_row, near_column);
-        return BORDER == CLAMP || (near_row == row && near_column == column) ? pixel : 0;
+    __device__ __forceinline__ T any(int row, int column) const {
+        if (BORDER == CLAMP)
+            return inner(greater(lesser(row, bottom), top), greater(lesser(column, right), left));
+        bool inside = row >= top && row <= bottom && column >= left && column <= right;
+        return inside ? inner(row, column) : T(0.0f);
     }
 };
 
@@ -50,7 +50,7 @@ template <class Pixel> __device__ __forceinline__ void fill(Math *halo, Pixel pi
 #pragma unroll
         for (int across = 0; across < HALO_WIDTH; across += 32)
             if (down + warp < HALO_HEIGHT && across + lane < HALO_WIDTH)
-                halo[row * PITCH + across + lane] = pixel(row - UP, across + lane - BACK);
+                halo[row * PITCH + across + lane] = Math(pixel(row - UP, across + lane - BACK));
     }
 }
 
@@ -91,29 +91,27 @@ __device__ __forceinline__ void filter_tile(const T *x, Real *y, Index height, I
                        Pack<Real, ACROSS>::of([&](int i) { return sums[row][i]; }));
 }
 
-// An image that would leave most of each tile empty is read through the cache instead.
-__device__ __forceinline__ void filter_pixels(const T *x, Real *y, Index height, Index width) {
-    Index first = Index(blockIdx.x) * ACROSS * BLOCK + threadIdx.x, count = height * width;
-    if (first >= count)
+// An image that would leave most of each tile empty is read through the cache instead. Each thread
+// makes a run of pixels down one column.
+__device__ __forceinline__ void filter_run(const T *x, Real *y, Index height, Index width) {
+    constexpr int RUN = 4;
+    Index run = Index(blockIdx.x) * BLOCK + threadIdx.x;
+    if (run >= (height + RUN - 1) / RUN * width)
         return;
-    Window windows[ACROSS];
-    Math sums[ACROSS] = {};
-#pragma unroll
-    for (int k = 0; k < ACROSS; k++) {
-        Index at = lesser(first + k * BLOCK, count - 1);
-        windows[k] = Window::around(x, height, width, at / width, at % width);
-    }
+    Index top = run / width * RUN, column = run % width;
+    Window image = Window::around(x, height, width, top, column);
+    Math sums[RUN] = {};
 #pragma unroll(FILTER_HEIGHT <= 3 ? 3 : 1)
     for (int down = 0; down < FILTER_HEIGHT; down++)
 #pragma unroll(FILTER_WIDTH <= 3 ? 3 : 1)
         for (int tap = 0; tap < FILTER_WIDTH; tap++)
 #pragma unroll
-            for (int k = 0; k < ACROSS; k++)
-                sums[k] += Math(taps[down][tap]) * windows[k].any(down - UP, tap - BACK);
+            for (int row = 0; row < RUN; row++)
+                sums[row] += Math(taps[down][tap]) * Math(image.any(row + down - UP, tap - BACK));
 #pragma unroll
-    for (int k = 0; k < ACROSS; k++)
-        if (first + k * BLOCK < count)
-            y[first + k * BLOCK] = Real(sums[k]);
+    for (int row = 0; row < RUN; row++)
+        if (row <= image.bottom)
+            y[(top + row) * width + column] = Real(sums[row]);
 }
 
 __global__ void __launch_bounds__(BLOCK) conv2d(const T *__restrict__ x, Real *__restrict__ y,
@@ -122,5 +120,5 @@ __global__ void __launch_bounds__(BLOCK) conv2d(const T *__restrict__ x, Real *_
         filter_tile(x, y, height, width, Index(blockIdx.x / tiles_across) * TILE_HEIGHT,
                     Index(blockIdx.x % tiles_across) * TILE_WIDTH);
     else
-        filter_pixels(x, y, height, width);
+        filter_run(x, y, height, width);
 }
