@@ -2,7 +2,7 @@
 // both run along rows.
 #include "pack.cuh"
 
-constexpr int AREA = SIDE * SIDE, ROW_PACKS = SIDE / PER_PACK;
+constexpr int AREA = SIDE * SIDE, ROW_PACKS = SIDE / PER_PACK, FEW = 4;
 
 // A whole, aligned, square tile moves in packs. XOR spreads each of its columns over the banks.
 __device__ __forceinline__ void turn_packs(const T *x, T *y, Index height, Index width,
@@ -57,6 +57,24 @@ __device__ __forceinline__ void turn_elements(const T *x, T *y, Index height, In
     }
 }
 
+// A few rows or columns need no shared memory, as the cache joins up what neighbours read. Threads
+// follow the order of y, and each keeps to one of the few.
+__device__ __forceinline__ void turn_few(const T *x, T *y, Index height, Index width, int rows,
+                                         int columns) {
+    bool tall = width <= FEW;
+    int step = BLOCK >> log2_of(tall ? width : height), down = tall ? step : rows;
+    int row = threadIdx.x % down, column = threadIdx.x / down;
+    if (column >= (tall ? columns : step))
+        return;
+    int count = ((tall ? rows - row : columns - column) + step - 1) >> log2_of(step);
+    Index x_step = tall ? step * width : step, y_step = tall ? step : step * height;
+    x += row * width + column;
+    y += column * height + row;
+#pragma unroll(lesser(AREA / BLOCK, 8))
+    for (int k = 0; k < count; k++, x += x_step, y += y_step)
+        *y = *x;
+}
+
 // A thin matrix gets thin tiles, of the same area.
 __global__ void __launch_bounds__(BLOCK)
     transpose(const T *__restrict__ x, T *__restrict__ y, Index height, Index width, int tile_width,
@@ -70,7 +88,11 @@ __global__ void __launch_bounds__(BLOCK)
     x += top * width + left;
     y += left * height + top;
     T *elements = reinterpret_cast<T *>(tile);
-    if (rows != SIDE || columns != SIDE)
+    if (rows == 0 || columns == 0)
+        return;
+    if (width <= FEW || height <= FEW)
+        turn_few(x, y, height, width, rows, columns);
+    else if (rows != SIDE || columns != SIDE)
         turn_elements(x, y, height, width, rows, columns, tile_width, elements);
     else if ((height | width) % PER_PACK || misalignment<PER_PACK>(x) || misalignment<PER_PACK>(y))
         turn_elements(x, y, height, width, SIDE, SIDE, SIDE, elements); // its indices fold away

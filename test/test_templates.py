@@ -272,7 +272,7 @@ def test_histogram_over_ranges_that_strain_a_float(run, rng):
 
 @every_type("u8", "bf16", "f32", "i64")
 def test_transpose(run, rng, kind):
-    for shape in [(0, 4), (4, 0), (127, 129), (144, 272), *MATRICES]:
+    for shape in [(0, 4), (4, 0), (3, 5003), (4099, 4), (127, 129), (144, 272), *MATRICES]:
         x = random_array(rng, kind, shape)
         assert_same(run("transpose", x=pack(x, kind))["y"], x.T)
 
