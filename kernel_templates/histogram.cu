@@ -39,28 +39,36 @@ struct Bins {
         return __dadd_rn(__dmul_rn(bin, width), low);
     }
 
-    // -1 for a value outside the range. Only one that is close to an edge is compared with it.
-    __device__ __forceinline__ int find(Value value) const {
-        Guess guess = (Guess(value) - origin) * scale;
-        int whole = sizeof(Guess) == 4 ? __float2int_rd(guess) : __double2int_rd(guess);
-        unsigned bin = whole + shift;
-        if (fabs(guess - Guess(whole) - Guess(0.5)) < Guess(0.5) - doubt && bin < BINS)
-            return bin;
-        return search(Edge(value), guess + int(shift));
+    __device__ __forceinline__ Guess guess_for(Value value) const {
+        return (Guess(value) - origin) * scale;
     }
 
-    __device__ int search(Edge value, Guess guess) const {
-        if (!(value >= Edge(low) && value <= Edge(high)))
+    // False for a value that is close to an edge, or outside the range.
+    __device__ __forceinline__ bool is_plain(Value value, unsigned &bin) const {
+        Guess guess = guess_for(value);
+        int whole = sizeof(Guess) == 4 ? __float2int_rd(guess) : __double2int_rd(guess);
+        bin = whole + shift;
+        return (fabs(guess - Guess(whole) - Guess(0.5)) < Guess(0.5) - doubt) & (bin < BINS);
+    }
+
+    // -1 for a value outside the range.
+    __device__ __forceinline__ int find(Value value) const {
+        unsigned bin;
+        return is_plain(value, bin) ? int(bin) : search(value);
+    }
+
+    __device__ int search(Value value) const {
+        if (!(Edge(value) >= Edge(low) && Edge(value) <= Edge(high)))
             return -1;
         int first = 0, last = BINS - 1;
         if (doubt < Guess(0.25)) {
-            int nearest = rint(guess);
+            int nearest = rint(guess_for(value) + int(shift));
             last = lesser(nearest, BINS - 1);
             first = greater(lesser(nearest - 1, last), 0);
         }
         while (first < last) {
             int middle = (first + last + 1) / 2;
-            if (value >= edge(middle))
+            if (Edge(value) >= edge(middle))
                 first = middle;
             else
                 last = middle - 1;
@@ -69,28 +77,53 @@ struct Bins {
     }
 };
 
-template <class Count> __device__ __forceinline__ void for_each(const T *x, Index n, Count count) {
+// Bytes are counted by value, and put in bins afterwards.
+constexpr bool BY_VALUE = sizeof(T) == 1;
+
+// One branch for N values lets their arithmetic overlap.
+template <int N, class Values, class Count>
+__device__ __forceinline__ void count_all(const Values &values, const Bins &bins, Count count) {
+    unsigned found[N];
+    bool plain = true;
+#pragma unroll
+    for (int i = 0; i < N; i++)
+        if (BY_VALUE)
+            found[i] = int(values[i]) & 255;
+        else
+            plain &= bins.is_plain(Value(values[i]), found[i]);
+    if (plain)
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            count(found[i]);
+    else
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            count(bins.find(Value(values[i])));
+}
+
+// Calls count(bin) for each element in this thread's share of x.
+template <class Count>
+__device__ __forceinline__ void for_each(const T *x, Index n, const Bins &bins, Count count) {
     constexpr int STEP = BLOCK * PER_PACK, TILE = PACKS * STEP;
-    Index packed = n - n % PER_PACK;
+    Index head = lesser<Index>(-misalignment<PER_PACK>(x) & (PER_PACK - 1), n);
+    Index loose = head + (n - head) % PER_PACK, packed = n - loose;
     for (Index at = Index(blockIdx.x) * TILE + threadIdx.x * PER_PACK; at < packed;
          at += Index(gridDim.x) * TILE) {
         Pack<T> packs[PACKS];
-        load_packs(packs, x, at, STEP, packed);
+#pragma unroll
+        for (int k = 0; k < PACKS; k++)
+            packs[k] = load_aligned(x + head + (at + k * STEP < packed ? at + k * STEP : at));
 #pragma unroll
         for (int k = 0; k < PACKS; k++)
             if (at + k * STEP < packed)
-#pragma unroll
-                for (int i = 0; i < PER_PACK; i++)
-                    count(Value(packs[k][i]));
+                count_all<PER_PACK>(packs[k], bins, count);
     }
-    if (blockIdx.x == 0 && packed + threadIdx.x < n)
-        count(Value(x[packed + threadIdx.x]));
+    if (blockIdx.x == 0 && threadIdx.x < loose) // those before the first pack and after the last
+        count_all<1>(x + threadIdx.x + (threadIdx.x < head ? 0 : packed), bins, count);
 }
 
 #ifdef SLOTS
-// Bytes are counted by value, and put in bins afterwards. Other types have a slot for each bin, and
-// when those do not fit, each blockIdx.y takes its own slice of the bins.
-constexpr bool BY_VALUE = sizeof(T) == 1;
+// Each bin has a slot, and when those do not fit, each blockIdx.y takes its own slice of the bins.
 constexpr int SLICE = BY_VALUE ? BINS : SLOTS;
 
 // Neighbouring lanes count in neighbouring copies of a slot. With 32, no two share a bank.
@@ -110,8 +143,8 @@ __global__ void __launch_bounds__(BLOCK, 1024 / BLOCK)
     __syncthreads();
 
     unsigned *own = slots + threadIdx.x % COPIES;
-    for_each(x, n, [&](Value value) {
-        unsigned slot = BY_VALUE ? int(value) & 255 : bins.find(value) - first_bin;
+    for_each(x, n, bins, [&](int bin) {
+        unsigned slot = bin - first_bin;
         if (slot < SLOTS)
             atomicAdd(&own[slot * COPIES], 1u);
     });
@@ -153,8 +186,7 @@ __global__ void __launch_bounds__(BLOCK, 1024 / BLOCK)
         if (current >= 0)
             atomicAdd(reinterpret_cast<Unsigned *>(&counts[current]), run);
     };
-    for_each(x, n, [&](Value value) {
-        int bin = bins.find(value);
+    for_each(x, n, bins, [&](int bin) {
         if (bin != current) {
             end_run();
             current = bin;
