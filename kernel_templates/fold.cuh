@@ -124,18 +124,20 @@ template <class Fold> struct Meeting {
         return members() == 1 || take_ticket(&tickets[first() + (1u << level)], members());
     }
 
-    // For the whole of a block that was. The last of all calls store(column, result).
-    template <class Store> __device__ __forceinline__ void conclude(Store store) {
+    // For the whole of a block that was. The last of all calls store(column, result). Each thread
+    // loads BATCH_BYTES at once.
+    template <int BATCH_BYTES = 64, class Store>
+    __device__ __forceinline__ void conclude(Store store) {
         for (;;) {
             bool top = (height - 1) >> next_level() == 0;
             Partial *group = matrix + first() * pitch;
-            fold_matrix<Fold, 64 / sizeof(Partial)>(group, members(), width, pitch << level,
-                                                    [&](int column, Partial value) {
-                                                        if (top)
-                                                            store(column, value);
-                                                        else
-                                                            group[column] = value;
-                                                    });
+            fold_matrix<Fold, BATCH_BYTES / sizeof(Partial)>(
+                group, members(), width, pitch << level, [&](int column, Partial value) {
+                    if (top)
+                        store(column, value);
+                    else
+                        group[column] = value;
+                });
             level = next_level();
             if (top || !meet())
                 return;

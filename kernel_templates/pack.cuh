@@ -52,6 +52,21 @@ __device__ __forceinline__ Pack<T, N> load_aligned(const T *first) {
         return *reinterpret_cast<const Pack<T, N> *>(first);
 }
 
+template <int N = PER_PACK> __device__ __forceinline__ Pack<T, N> load_unaligned(const T *first) {
+    if constexpr (sizeof(T) < 4 && N == PER_PACK) {
+        // Five words cover it. None is read unless it holds a byte of the pack.
+        int skip = Unsigned(first) % 4;
+        auto *words = reinterpret_cast<const unsigned *>(first - skip / sizeof(T));
+        Pack<T> pack;
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            pack.words[i] = __funnelshift_r(words[i], i < 3 || skip ? words[i + 1] : 0, 8 * skip);
+        return pack;
+    } else {
+        return Pack<T, N>::of([&](int i) { return first[i]; });
+    }
+}
+
 // x[at] to x[at + N - 1], with `pad` for those outside x[0] to x[n - 1].
 template <int N = PER_PACK>
 __device__ __forceinline__ Pack<T, N> load_pack(const T *x, Index at, Index n, T pad) {
@@ -65,18 +80,7 @@ __device__ __forceinline__ Pack<T, N> load_pack(const T *x, Index at, Index n, T
     }
     if (misalignment<N>(first) == 0)
         return load_aligned<ANY_USE, N>(first);
-    if constexpr (Loaded::NARROW && sizeof(Loaded) == 16) {
-        // Five words cover it. None is read unless it holds a byte of the pack.
-        int skip = Unsigned(first) % 4;
-        auto *words = reinterpret_cast<const unsigned *>(first - skip / sizeof(T));
-        Loaded pack;
-#pragma unroll
-        for (int i = 0; i < 4; i++)
-            pack.words[i] = __funnelshift_r(words[i], i < 3 || skip ? words[i + 1] : 0, 8 * skip);
-        return pack;
-    } else {
-        return Loaded::of([&](int i) { return first[i]; });
-    }
+    return load_unaligned<N>(first);
 }
 
 // The packs at `at`, `at + step` and so on, where `step` is a multiple of N.
@@ -84,10 +88,15 @@ template <Use USE = ANY_USE, int N, int COUNT>
 __device__ __forceinline__ void load_packs(Pack<T, N> (&packs)[COUNT], const T *x, Index at,
                                            int step, Index n, T pad = T(0.0f)) {
     Index end = at + (COUNT - 1) * step;
-    if (lesser(at, end) >= 0 && greater(at, end) + N <= n && misalignment<N>(x + at) == 0) {
+    bool inside = lesser(at, end) >= 0 && greater(at, end) + N <= n;
+    if (inside && misalignment<N>(x + at) == 0) {
 #pragma unroll
         for (int k = 0; k < COUNT; k++)
             packs[k] = load_aligned<USE, N>(x + at + k * step);
+    } else if (inside) {
+#pragma unroll
+        for (int k = 0; k < COUNT; k++)
+            packs[k] = load_unaligned<N>(x + at + k * step);
     } else {
 #pragma unroll
         for (int k = 0; k < COUNT; k++)

@@ -92,6 +92,11 @@ __device__ __forceinline__ void fold_tile(const T *x, const Tile &tile, Visit vi
 #pragma unroll
             for (int k = 0; k < PACKS; k++)
                 packs[k] = load_aligned<LAST_USE>(x + start + (row + k) * tile.width);
+        else if (!PADDED && row + PACKS <= rows &&
+                 start + (row + PACKS - 1) * tile.width + PER_PACK <= tile.count)
+#pragma unroll
+            for (int k = 0; k < PACKS; k++)
+                packs[k] = load_unaligned(x + start + (row + k) * tile.width);
         else
 #pragma unroll
             for (int k = 0; k < PACKS; k++) {
@@ -123,11 +128,12 @@ struct Share : Meeting<Fold> {
         else
             matrix[row * pitch + i] = value;
     }
-
-    __device__ __forceinline__ void finish() {
-        conclude([&](int i, Partial value) { results[i] = Fold::result(value); });
-    }
 };
+
+template <int BATCH_BYTES> __device__ __forceinline__ void finish(Share share) {
+    share.conclude<BATCH_BYTES>(
+        [&](int i, Partial value) { share.results[i] = Fold::result(value); });
+}
 
 __device__ Share share_columns(const Tile &tile, Result *results, void *by_band,
                                unsigned *tickets) {
@@ -146,7 +152,7 @@ __global__ void __launch_bounds__(BLOCK, TILE_BLOCKS)
         x, tile, [](const Pack<T> *, int, int) {},
         [&](int i, Partial value) { columns.put(i, value); });
     if (tile.bands > 1 && columns.meet())
-        columns.finish();
+        finish<64>(columns);
 }
 
 // The same pass over x, in which the lanes also fold each row's packs together.
@@ -195,8 +201,8 @@ __global__ void __launch_bounds__(BLOCK, TILE_BLOCKS)
         last[threadIdx.x] = own.height > 1 && own.arrive();
     }
     __syncthreads();
-#pragma unroll 1
+#pragma unroll
     for (int output = 0; output < OUTPUTS; output++)
         if (last[output])
-            share(output).finish();
+            finish<32>(share(output)); // short batches, as the very last block does all three
 }
