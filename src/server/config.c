@@ -58,7 +58,9 @@ static bool read_limits(const cJSON *object, struct limits *limits, struct error
         names[i] = limit_rows[i].name;
         *limit_in(limits, &limit_rows[i]) = limit_rows[i].usual;
     }
-    limits->device.pinned_memory_bytes = uv_get_total_memory() / 2;
+    uint64_t in_container = uv_get_constrained_memory();
+    limits->device.pinned_memory_bytes =
+        min_u64(uv_get_total_memory(), in_container ? in_container : UINT64_MAX) / 2;
     limits->compile.workers = min_u64(uv_available_parallelism(), 32);
     if (object && !json_check_keys(object, names, error))
         return false;
