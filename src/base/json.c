@@ -157,3 +157,7 @@ bool json_get_strings(const cJSON *object, const char *key, struct arena *arena,
     *value = strings;
     return true;
 }
+
+void json_add_count(cJSON *object, const char *key, uint64_t count) {
+    cJSON_AddNumberToObject(object, key, (double)count);
+}

@@ -30,6 +30,8 @@ const double *json_packed(const cJSON *node, size_t *count);
 
 const cJSON *json_get(const cJSON *object, const char *key);
 
+#define KEYS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
 /* Requires an object whose keys are all in the NULL-ended `keys`, and suggests the nearest. */
 bool json_check_keys(const cJSON *object, const char *const *keys, struct error *error);
 
@@ -43,6 +45,8 @@ bool json_get_shape(const cJSON *object, const char *key, struct shape *value, s
 /* A NULL-ended list in `arena`; the strings stay in the tree. */
 bool json_get_strings(const cJSON *object, const char *key, struct arena *arena,
                       const char *const **value, struct error *error);
+
+void json_add_count(cJSON *object, const char *key, uint64_t count);
 
 /* A whole number from `low` to `high`. The error has no field. */
 bool json_as_u64(const cJSON *node, uint64_t low, uint64_t high, uint64_t *value,

@@ -83,6 +83,14 @@ void json_put_tree(struct bytes *out, const cJSON *node) {
     }
 }
 
+const char *json_print(struct arena *arena, const cJSON *node) {
+    struct bytes text = {0};
+    json_put_tree(&text, node);
+    const char *kept = arena_strdup(arena, text.data);
+    bytes_free(&text);
+    return kept;
+}
+
 void json_put_error(struct bytes *out, int code, const struct error *error) {
     bytes_printf(out, "{\"code\":%d,\"message\":", code);
     json_put_string(out, error->message);

@@ -10,6 +10,7 @@ void json_put_shape(struct bytes *out, const struct shape *shape);
 void json_put_elements(struct bytes *out, kjit_type type, const void *elements, uint64_t count);
 /* One line, with numbers exact and strings made valid. */
 void json_put_tree(struct bytes *out, const cJSON *node);
+const char *json_print(struct arena *arena, const cJSON *node);
 
 /* {"code", "message", "data": {"kind", "field", "log"}}, and back. */
 void json_put_error(struct bytes *out, int code, const struct error *error);

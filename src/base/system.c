@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <linux/magic.h>
 #include <stdalign.h>
 #include <stdio.h>
@@ -75,6 +76,15 @@ bool folder_create(const char *path) {
     }
     free(partial);
     return mkdir(path, 0700) == 0 || errno == EEXIST;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk) {
+    (void)status, (void)type, (void)walk;
+    return remove(path);
+}
+
+void folder_remove_all(const char *path) {
+    nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
 }
 
 cJSON *json_read_file(const char *path, struct error *error) {

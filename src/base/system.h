@@ -18,6 +18,7 @@ bool file_replace(const char *path, const void *data, size_t size);
 
 /* As `mkdir -p`, with mode 0700. False with errno set. */
 bool folder_create(const char *path);
+void folder_remove_all(const char *path); /* as `rm -r`; it follows no link */
 
 /* Reads a JSON file; errors name the file and the line. */
 cJSON *json_read_file(const char *path, struct error *error);

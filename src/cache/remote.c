@@ -331,8 +331,8 @@ const struct remote_config *remote_config(const struct remote *remote) {
 
 void remote_add_stats(const struct remote *remote, cJSON *stats) {
     cJSON_AddBoolToObject(stats, "connected", redis_state(remote->redis) == REDIS_UP);
-    cJSON_AddNumberToObject(stats, "uploads", (double)remote->uploads);
-    cJSON_AddNumberToObject(stats, "uploads_pending", (double)(remote->queued + remote->uploading));
-    cJSON_AddNumberToObject(stats, "rejected", (double)remote->rejected);
-    cJSON_AddNumberToObject(stats, "errors", (double)redis_errors(remote->redis));
+    json_add_count(stats, "uploads", remote->uploads);
+    json_add_count(stats, "uploads_pending", remote->queued + remote->uploading);
+    json_add_count(stats, "rejected", remote->rejected);
+    json_add_count(stats, "errors", redis_errors(remote->redis));
 }

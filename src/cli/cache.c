@@ -16,7 +16,7 @@ bool command_cache_list(struct cli *cli) {
         return false;
     cJSON *params = cJSON_CreateObject();
     if (cli->options[OPTION_LIMIT])
-        cJSON_AddNumberToObject(params, "limit", (double)limit);
+        json_add_count(params, "limit", limit);
     return cli_show(cli, cli_call(cli, "cache.list", params), view_list);
 }
 

@@ -5,7 +5,6 @@
 #include "cli/cli.h"
 #include "cli/show.h"
 
-#include <ftw.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -81,11 +80,6 @@ static bool start_daemon(struct doctor *doctor) {
     return false;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place) {
-    (void)status, (void)type, (void)place;
-    return remove(path);
-}
-
 static void stop_daemon(struct doctor *doctor) {
     if (!doctor->daemon)
         return;
@@ -94,7 +88,7 @@ static void stop_daemon(struct doctor *doctor) {
     kill(doctor->daemon, SIGTERM);
     waitpid(doctor->daemon, NULL, 0);
     close(doctor->log);
-    nftw(doctor->folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    folder_remove_all(doctor->folder);
 }
 
 /* Checks */

@@ -33,14 +33,6 @@ static const char *resolve(struct cli *cli, const char *base, const char *path) 
     return kept;
 }
 
-static const char *print(struct cli *cli, const cJSON *node) {
-    struct bytes text = {0};
-    json_put_tree(&text, node);
-    const char *kept = arena_strdup(&cli->arena, text.data);
-    bytes_free(&text);
-    return kept;
-}
-
 /* The operand */
 
 static bool is_source(const char *operand) {
@@ -275,7 +267,7 @@ static bool attach(struct cli *cli, struct order *order, cJSON *parent, cJSON *n
     LL_APPEND(order->attachments, attachment);
 
     if (may_be_large_output(node))
-        attachment->json = print(cli, node);
+        attachment->json = json_print(&cli->arena, node);
     else if (!json_get(node, "npy"))
         return true;
     else if (!load_file(cli, order, node, &attachment->array))
@@ -311,7 +303,7 @@ bool order_read(struct cli *cli, struct order *order) {
             return false;
     if (!attach_all(cli, order, order->tree) || !cli_connect(cli))
         return false;
-    order->job = kjit_job_json(cli->client, print(cli, order->tree));
+    order->job = kjit_job_json(cli->client, json_print(&cli->arena, order->tree));
     const struct attachment *attachment;
     LL_FOREACH (order->attachments, attachment) {
         if (attachment->json)

@@ -8,7 +8,6 @@
 #include <cuda.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <regex.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -248,11 +247,6 @@ static bool compile(const struct build *build) {
     return ok;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk) {
-    (void)status, (void)type, (void)walk;
-    return remove(path);
-}
-
 bool sim_build(const struct sim_unit *unit, struct kernel *kernel, struct arena *arena,
                struct error *error) {
     const char *temporary = getenv("TMPDIR");
@@ -268,6 +262,6 @@ bool sim_build(const struct sim_unit *unit, struct kernel *kernel, struct arena 
         return fail(error, KJIT_INTERNAL, NULL, "sim cannot make the folder %s: %s", build.folder,
                     strerror(errno));
     bool ok = put_files(&build) && compile(&build);
-    nftw(build.folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    folder_remove_all(build.folder);
     return ok;
 }

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define KEYS(...) ((const char *const[]){__VA_ARGS__, NULL})
 #define REFUSE(parser, ...) fail((parser)->error, KJIT_INVALID, NULL, __VA_ARGS__)
 #define KIND_COUNTED (KIND_SIZE | KIND_ARRAY | KIND_TYPE)
 

@@ -32,8 +32,8 @@ enum key {
     KEY_COUNT
 };
 
-static const char *const KEYS[] = {SPEC_KEYS};
-_Static_assert(COUNT_OF(KEYS) == KEY_COUNT, "enum key follows SPEC_KEYS");
+static const char *const KEY_NAMES[] = {SPEC_KEYS};
+_Static_assert(COUNT_OF(KEY_NAMES) == KEY_COUNT, "enum key follows SPEC_KEYS");
 
 #define BIT(key) (1u << (key))
 
@@ -47,7 +47,7 @@ static unsigned note_givers(const cJSON *object, unsigned hidden, struct givers 
     const cJSON *member;
     cJSON_ArrayForEach (member, object)
         for (unsigned key = 0; member->string && key < KEY_COUNT; key++)
-            if (member->string[0] == KEYS[key][0] && !strcmp(member->string, KEYS[key]) &&
+            if (member->string[0] == KEY_NAMES[key][0] && !strcmp(member->string, KEY_NAMES[key]) &&
                 !(hidden & BIT(key))) {
                 givers->of[key] = object;
                 given |= BIT(key);
@@ -69,17 +69,18 @@ static struct givers find_givers(const cJSON *object, const cJSON *inherited) {
 }
 
 static const cJSON *given(const struct givers *givers, enum key key) {
-    return givers->of[key] ? json_get(givers->of[key], KEYS[key]) : NULL;
+    return givers->of[key] ? json_get(givers->of[key], KEY_NAMES[key]) : NULL;
 }
 
 static bool get_string(const struct givers *givers, enum key key, const char **value,
                        struct error *error) {
-    return !givers->of[key] || json_get_string(givers->of[key], KEYS[key], value, error);
+    return !givers->of[key] || json_get_string(givers->of[key], KEY_NAMES[key], value, error);
 }
 
 static bool get_strings(const struct givers *givers, enum key key, struct arena *arena,
                         const char *const **value, struct error *error) {
-    return !givers->of[key] || json_get_strings(givers->of[key], KEYS[key], arena, value, error);
+    return !givers->of[key] ||
+           json_get_strings(givers->of[key], KEY_NAMES[key], arena, value, error);
 }
 
 static size_t list_count(const char *const *list) {
@@ -114,7 +115,7 @@ const char *without_byte_order_mark(const char *text) {
     return text;
 }
 
-static int compare_names(const void *a, const void *b) {
+int named_text_compare(const void *a, const void *b) {
     return strcmp(((const struct named_text *)a)->name, ((const struct named_text *)b)->name);
 }
 
@@ -216,9 +217,9 @@ static bool parse_defines_and_options(const struct givers *givers, struct arena 
                        : !spec_option_check(options[i], error))
             return fail_within(error, "options[%zu]", i);
     }
-    qsort(defines, count, sizeof *defines, compare_names);
+    qsort(defines, count, sizeof *defines, named_text_compare);
     for (size_t i = 1; i < count; i++)
-        if (!compare_names(&defines[i - 1], &defines[i]))
+        if (!named_text_compare(&defines[i - 1], &defines[i]))
             return fail(error, KJIT_INVALID, "options", "%.100s is defined twice", defines[i].name);
     spec->defines = defines;
     spec->define_count = count;
@@ -379,7 +380,7 @@ static bool parse_headers(const cJSON *object, struct arena *arena, struct spec 
         headers[spec->header_count++] =
             (struct named_text){name, without_byte_order_mark(member->valuestring)};
     }
-    qsort(headers, spec->header_count, sizeof *headers, compare_names);
+    qsort(headers, spec->header_count, sizeof *headers, named_text_compare);
     spec->headers = headers;
     return true;
 }
@@ -433,10 +434,10 @@ static bool parse_text(const struct givers *givers, struct spec *spec, struct er
 static bool parse_by_key(const struct givers *givers, struct spec *spec, struct error *error) {
     for (unsigned key = 0; key < KEY_COUNT; key++)
         if (givers->of[key] && key != KERNEL && key != SHARED_BYTES)
-            return fail(error, KJIT_INVALID, KEYS[key],
+            return fail(error, KJIT_INVALID, KEY_NAMES[key],
                         "kernel names code that is compiled already, so %s cannot go with it; "
                         "send the source instead",
-                        KEYS[key]);
+                        KEY_NAMES[key]);
     const char *hex = "";
     if (!get_string(givers, KERNEL, &hex, error))
         return false;

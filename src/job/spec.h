@@ -8,6 +8,8 @@ struct named_text {
     const char *name, *text;
 };
 
+int named_text_compare(const void *a, const void *b); /* by name, for qsort() */
+
 enum shared_init { SHARED_INIT_NONE, SHARED_INIT_ZERO, SHARED_INIT_VALUES };
 
 /* One named array in dynamic shared memory. */

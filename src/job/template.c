@@ -105,7 +105,7 @@ static bool choose_define(struct expansion *e, const struct tunable *tunable, do
             return true;
         }
     return REFUSE(e, field, "for this job, %s's %s must be one of %s", template_of(e),
-                  symbol_of(e, tunable->id)->name, bindings_describe(&e->bound, tunable->choices));
+                  symbol_of(e, tunable->id)->name, json_print(e->bound.arena, tunable->choices));
 }
 
 static bool tune(struct expansion *e, const struct tunable *tunable) {

@@ -18,14 +18,6 @@ static void bind_number(struct bindings *b, symbol_id id, uint64_t number) {
     b->of[id].number = number;
 }
 
-const char *bindings_describe(struct bindings *b, const cJSON *json) {
-    struct bytes text = {0};
-    json_put_tree(&text, json);
-    const char *copy = arena_strdup(b->arena, text.data);
-    bytes_free(&text);
-    return copy;
-}
-
 struct operand *bindings_new_number(struct bindings *b, symbol_id id, struct number number) {
     struct operand *operand = ARENA_NEW(b->arena, struct operand, 1);
     operand->value.kind = VALUE_NUMBER;
@@ -124,7 +116,7 @@ static bool bind_choice(struct bindings *b, symbol_id id, const struct value *va
             return true;
         }
     const cJSON *choices = json_get(json_get(b->manifest->args, symbol->name), "choices");
-    return REFUSE(b, id, "%s must be one of %s%s", symbol->name, bindings_describe(b, choices),
+    return REFUSE(b, id, "%s must be one of %s%s", symbol->name, json_print(b->arena, choices),
                   value->kind == VALUE_TEXT ? arena_printf(b->arena, ", not \"%.80s\"", value->text)
                                             : "");
 }
@@ -175,7 +167,7 @@ static bool bind_argument(struct bindings *b, const struct argument *argument) {
         if (!argument->standard)
             return REFUSE(b, argument->id, "%s needs the argument \"%s\", as in %s",
                           b->call->template->name, name_of(b, argument->id),
-                          bindings_describe(b, b->manifest->example));
+                          json_print(b->arena, b->manifest->example));
         binding->operand = bindings_new_number(b, argument->id, (struct number){0});
         if (!value_parse(argument->standard, NULL, b->arena, &binding->operand->value, b->error))
             return false;

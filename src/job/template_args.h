@@ -25,6 +25,3 @@ bool bindings_start(struct bindings *bindings, const struct gpu_info *gpu);
 bool bindings_settle(struct bindings *bindings, symbol_id id, kjit_type type);
 
 struct operand *bindings_new_number(struct bindings *bindings, symbol_id id, struct number number);
-
-/* JSON text in the arena, for messages. */
-const char *bindings_describe(struct bindings *bindings, const cJSON *json);

@@ -81,10 +81,6 @@ static bool read_folder(struct folder *folder, struct arena *arena, struct error
     return read;
 }
 
-static int compare_files(const void *a, const void *b) {
-    return strcmp(((const struct named_text *)a)->name, ((const struct named_text *)b)->name);
-}
-
 /* A folder's own headers hide the stock ones of the same name, from its own templates. */
 static void gather_headers(const struct folder *folder, const struct folder *stock,
                            struct arena *arena, struct spec *spec) {
@@ -95,7 +91,7 @@ static void gather_headers(const struct folder *folder, const struct folder *sto
     EACH (const struct named_text, file, stock->files)
         if (ends_with(file->name, ".cuh") && !find_text(&folder->files, file->name))
             headers[spec->header_count++] = *file;
-    qsort(headers, spec->header_count, sizeof *headers, compare_files);
+    qsort(headers, spec->header_count, sizeof *headers, named_text_compare);
     spec->headers = headers;
 }
 

@@ -44,8 +44,7 @@ static uint64_t *limit_in(const struct limits *limits, const struct limit_row *r
 
 void limits_add_json(const struct limits *limits, cJSON *object) {
     for (size_t i = 0; i < COUNT_OF(limit_rows); i++)
-        cJSON_AddNumberToObject(object, limit_rows[i].name,
-                                (double)*limit_in(limits, &limit_rows[i]));
+        json_add_count(object, limit_rows[i].name, *limit_in(limits, &limit_rows[i]));
     cJSON_AddNumberToObject(object, "nesting", JSON_MAX_DEPTH);
     cJSON_AddNumberToObject(object, "json_values", JSON_MAX_NODES);
     cJSON_AddNumberToObject(object, "steps", JOB_MAX_STEPS);

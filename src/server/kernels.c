@@ -149,28 +149,24 @@ void kernels_most_used(struct kernels *kernels, size_t count,
     disk_load_top_specs(kernels->disk, count, done, context);
 }
 
-static void add_count(cJSON *object, const char *name, uint64_t count) {
-    cJSON_AddNumberToObject(object, name, (double)count);
-}
-
 void kernels_add_stats(const struct kernels *kernels, cJSON *stats) {
-    add_count(stats, "compiles", kernels->compiles);
-    add_count(stats, "compile_failures", kernels->compile_failures);
+    json_add_count(stats, "compiles", kernels->compiles);
+    json_add_count(stats, "compile_failures", kernels->compile_failures);
     cJSON *hits = cJSON_AddObjectToObject(stats, "hits");
     for (enum cache_tier tier = TIER_MEMORY; tier < TIER_MISS; tier++)
-        add_count(hits, cache_tier_name(tier), kernels->hits[tier]);
+        json_add_count(hits, cache_tier_name(tier), kernels->hits[tier]);
 
     const struct disk_stats *disk = disk_stats(kernels->disk);
     cJSON *cache = cJSON_AddObjectToObject(stats, "cache");
-    add_count(cache, "memory_bytes", kernels->resident.bytes);
-    add_count(cache, "memory_entries", kernels->resident.count);
-    add_count(cache, "memory_evictions", kernels->resident.evictions);
-    add_count(cache, "disk_bytes", disk->bytes);
-    add_count(cache, "disk_entries", disk->entries);
-    add_count(cache, "disk_evictions", disk->evictions);
-    add_count(cache, "disk_damaged", disk->damaged);
-    add_count(cache, "disk_write_failures", disk->write_failures);
-    add_count(cache, "in_flight", kernels_count_flights(kernels));
+    json_add_count(cache, "memory_bytes", kernels->resident.bytes);
+    json_add_count(cache, "memory_entries", kernels->resident.count);
+    json_add_count(cache, "memory_evictions", kernels->resident.evictions);
+    json_add_count(cache, "disk_bytes", disk->bytes);
+    json_add_count(cache, "disk_entries", disk->entries);
+    json_add_count(cache, "disk_evictions", disk->evictions);
+    json_add_count(cache, "disk_damaged", disk->damaged);
+    json_add_count(cache, "disk_write_failures", disk->write_failures);
+    json_add_count(cache, "in_flight", kernels_count_flights(kernels));
     if (kernels->remote)
         remote_add_stats(kernels->remote, cJSON_AddObjectToObject(stats, "remote"));
 }

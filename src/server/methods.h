@@ -3,8 +3,6 @@
 
 #include "server/session.h"
 
-#define KEYS(...) ((const char *const[]){__VA_ARGS__, NULL})
-
 extern const struct method run_method, prepare_method, release_method, sync_method, compile_method,
     inspect_method, explain_method, warm_method, wait_method, tune_method, buffer_create_method,
     buffer_read_method, buffer_write_method, buffer_free_method, buffer_accept_method,

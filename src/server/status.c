@@ -8,10 +8,6 @@
 #define LISTED_CLIENTS 64
 #define LISTED_KERNELS 32
 
-static void add_count(cJSON *object, const char *key, uint64_t count) {
-    cJSON_AddNumberToObject(object, key, (double)count);
-}
-
 static cJSON *add_entry(cJSON *list) {
     cJSON *entry = cJSON_CreateObject();
     cJSON_AddItemToArray(list, entry);
@@ -21,13 +17,13 @@ static cJSON *add_entry(cJSON *list) {
 static void add_device(cJSON *device, const struct gpu *gpu) {
     char arch[16];
     snprintf(arch, sizeof arch, "sm_%u", gpu->info.capability);
-    add_count(device, "index", gpu->index);
+    json_add_count(device, "index", gpu->index);
     cJSON_AddStringToObject(device, "name", gpu->info.name);
     cJSON_AddStringToObject(device, "arch", arch);
-    add_count(device, "memory_bytes", gpu->info.memory_bytes);
-    add_count(device, "multiprocessors", gpu->info.multiprocessors);
-    add_count(device, "shared_bytes_per_block", gpu->info.shared_per_block);
-    add_count(device, "driver_version", gpu->info.driver_version);
+    json_add_count(device, "memory_bytes", gpu->info.memory_bytes);
+    json_add_count(device, "multiprocessors", gpu->info.multiprocessors);
+    json_add_count(device, "shared_bytes_per_block", gpu->info.shared_per_block);
+    json_add_count(device, "driver_version", gpu->info.driver_version);
     cJSON_AddBoolToObject(device, "simulated", gpu->info.simulated);
     cJSON_AddStringToObject(device, "state", gpu_state_name(gpu));
     if (gpu->problem.kind)
@@ -35,7 +31,7 @@ static void add_device(cJSON *device, const struct gpu *gpu) {
 }
 
 static void add_compiler(cJSON *object, const struct compiler_info *compiler) {
-    add_count(object, "version", compiler->version);
+    json_add_count(object, "version", compiler->version);
     cJSON_AddStringToObject(object, "library", compiler->library);
     cJSON_AddStringToObject(object, "include_dir", compiler->include_dir);
     if (compiler->problem.kind)
@@ -47,8 +43,8 @@ cJSON *info_of(const struct server *server) {
     const struct compiler_info *compiler = kernels_compiler(server->kernels);
     cJSON *info = cJSON_CreateObject();
     cJSON_AddStringToObject(info, "version", KJIT_VERSION);
-    add_count(info, "protocol", KJIT_PROTOCOL);
-    add_count(info, "pid", (uint64_t)getpid());
+    json_add_count(info, "protocol", KJIT_PROTOCOL);
+    json_add_count(info, "pid", (uint64_t)getpid());
     warming_add_info(server, info);
     cJSON *devices = cJSON_AddArrayToObject(info, "devices");
     for (unsigned i = 0; i < supervisor->gpu_count; i++)
@@ -60,7 +56,7 @@ cJSON *info_of(const struct server *server) {
     cJSON_AddStringToObject(info, "cache_dir", server->config->cache_dir);
     cJSON *limits = cJSON_AddObjectToObject(info, "limits");
     limits_add_json(&server->config->limits, limits);
-    add_count(limits, "cache_max_bytes", server->config->cache_max_bytes);
+    json_add_count(limits, "cache_max_bytes", server->config->cache_max_bytes);
     return info;
 }
 
@@ -100,8 +96,8 @@ void stats_count_job(const struct request *request) {
 }
 
 static void add_latencies(cJSON *object, const struct counters *counters) {
-    add_count(object, "count", counters->jobs);
-    add_count(object, "sum", counters->latency_sum_ns / MICROSECONDS);
+    json_add_count(object, "count", counters->jobs);
+    json_add_count(object, "sum", counters->latency_sum_ns / MICROSECONDS);
     cJSON_AddNumberToObject(object, "p50", percentile_us(counters, 0.5));
     cJSON_AddNumberToObject(object, "p90", percentile_us(counters, 0.9));
     cJSON_AddNumberToObject(object, "p99", percentile_us(counters, 0.99));
@@ -115,11 +111,11 @@ static void add_memory(cJSON *object, const struct server *server) {
         pinned += gpu->host.bytes;
         modules += HASH_CNT(by_id, gpu->modules_by_id);
     }
-    add_count(object, "device_bytes", device);
-    add_count(object, "pinned_bytes", pinned);
-    add_count(object, "message_bytes", server->message_memory);
-    add_count(object, "modules", modules);
-    add_count(object, "buffers", server->buffer_count);
+    json_add_count(object, "device_bytes", device);
+    json_add_count(object, "pinned_bytes", pinned);
+    json_add_count(object, "message_bytes", server->message_memory);
+    json_add_count(object, "modules", modules);
+    json_add_count(object, "buffers", server->buffer_count);
 }
 
 /* The `capacity` items with the highest scores, highest first. */
@@ -148,11 +144,11 @@ static void add_clients(cJSON *list, const struct server *server) {
     for (size_t i = 0; i < busiest.count; i++) {
         const struct session *session = busiest.ranks[i].item;
         cJSON *client = add_entry(list);
-        add_count(client, "id", session->id);
-        add_count(client, "pid", (uint64_t)session->pid);
-        add_count(client, "jobs", session->jobs);
-        add_count(client, "in_flight", session->requests);
-        add_count(client, "faults", session->faults);
+        json_add_count(client, "id", session->id);
+        json_add_count(client, "pid", (uint64_t)session->pid);
+        json_add_count(client, "jobs", session->jobs);
+        json_add_count(client, "in_flight", session->requests);
+        json_add_count(client, "faults", session->faults);
     }
 }
 
@@ -169,8 +165,8 @@ static void add_kernels(cJSON *list, const struct supervisor *supervisor) {
         cJSON *kernel = add_entry(list);
         cJSON_AddStringToObject(kernel, "kernel", key);
         cJSON_AddStringToObject(kernel, "entry", module->entry);
-        add_count(kernel, "device", module->gpu->index);
-        add_count(kernel, "launches", module->launches);
+        json_add_count(kernel, "device", module->gpu->index);
+        json_add_count(kernel, "launches", module->launches);
     }
 }
 
@@ -179,15 +175,15 @@ static enum readiness advance_stats(struct request *request) {
     const struct counters *counters = &server->counters;
     cJSON *stats = cJSON_CreateObject();
     cJSON_AddNumberToObject(stats, "uptime_s", (double)(clock_ns() - server->started_at) / SECONDS);
-    add_count(stats, "connections", server->connection_count);
-    add_count(stats, "jobs", counters->jobs);
-    add_count(stats, "jobs_failed", counters->jobs_failed);
-    add_count(stats, "faults", counters->faults);
-    add_count(stats, "timeouts", counters->timeouts);
-    add_count(stats, "interrupted", counters->interrupted);
-    add_count(stats, "retries", counters->retries);
-    add_count(stats, "executor_restarts", server->supervisor.restarts);
-    add_count(stats, "graph_launches", server->supervisor.graph_launches);
+    json_add_count(stats, "connections", server->connection_count);
+    json_add_count(stats, "jobs", counters->jobs);
+    json_add_count(stats, "jobs_failed", counters->jobs_failed);
+    json_add_count(stats, "faults", counters->faults);
+    json_add_count(stats, "timeouts", counters->timeouts);
+    json_add_count(stats, "interrupted", counters->interrupted);
+    json_add_count(stats, "retries", counters->retries);
+    json_add_count(stats, "executor_restarts", server->supervisor.restarts);
+    json_add_count(stats, "graph_launches", server->supervisor.graph_launches);
     kernels_add_stats(server->kernels, stats);
     add_latencies(cJSON_AddObjectToObject(stats, "latency_us"), counters);
     add_memory(cJSON_AddObjectToObject(stats, "memory"), server);

@@ -112,7 +112,7 @@ static void note_failure(struct tour *tour, size_t index, const cJSON *entry, cJ
                          const struct error *error) {
     const cJSON *name =
         json_get(entry, "entry") ? json_get(entry, "entry") : json_get(entry, "template");
-    cJSON_AddNumberToObject(label, "index", (double)index);
+    json_add_count(label, "index", index);
     cJSON_AddStringToObject(label, "entry", cJSON_IsString(name) ? name->valuestring : "");
     cJSON_AddStringToObject(label, "kind", error_kind_name(error->kind));
     cJSON_AddStringToObject(label, "message", error->message);
@@ -341,8 +341,8 @@ void warming_add_info(const struct server *server, cJSON *info) {
     const struct warming *warming = server->warming;
     cJSON_AddBoolToObject(info, "ready", warming->ready);
     cJSON *progress = cJSON_AddObjectToObject(info, "warm");
-    cJSON_AddNumberToObject(progress, "done", (double)warming->done);
-    cJSON_AddNumberToObject(progress, "total", (double)warming->total);
+    json_add_count(progress, "done", warming->done);
+    json_add_count(progress, "total", warming->total);
     cJSON_AddItemToObject(info, "warm_failed", cJSON_Duplicate(warming->failed, true));
 }
 
