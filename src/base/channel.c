@@ -87,6 +87,12 @@ void frame_end(struct bytes *out, size_t start) {
     memset(bytes_extend(out, padding), 0, padding);
 }
 
+void channel_put(struct channel *channel, uint32_t kind, const void *data, size_t size) {
+    size_t start = frame_begin(&channel->outbox, kind);
+    bytes_append(&channel->outbox, data, size);
+    frame_end(&channel->outbox, start);
+}
+
 /* The caller has just published, and channel_sleep() does the mirror image, so one of the two ends
  * always sees the other. */
 static void wake_peer_for(struct channel *channel, uint32_t reason) {

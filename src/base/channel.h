@@ -38,6 +38,8 @@ void channel_close(struct channel *channel);
 /* frame_begin() returns what frame_end() takes. */
 size_t frame_begin(struct bytes *out, uint32_t kind);
 void frame_end(struct bytes *out, size_t start);
+/* Adds a frame of one piece to the outbox. */
+void channel_put(struct channel *channel, uint32_t kind, const void *data, size_t size);
 
 /* Moves as much of the outbox into the ring as fits. True if any of it moved. */
 bool channel_flush(struct channel *channel);

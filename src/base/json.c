@@ -14,6 +14,10 @@ const cJSON *json_get(const cJSON *object, const char *key) {
     return NULL;
 }
 
+const char *json_text(const cJSON *object, const char *key) {
+    return cJSON_GetStringValue(json_get(object, key));
+}
+
 #define LONGEST_WORD 40
 
 static size_t edit_distance(const char *a, const char *b) {

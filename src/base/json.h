@@ -29,6 +29,7 @@ cJSON *json_parse_suspect(const char *text, size_t size, enum json_mode mode, si
 const double *json_packed(const cJSON *node, size_t *count);
 
 const cJSON *json_get(const cJSON *object, const char *key);
+const char *json_text(const cJSON *object, const char *key); /* NULL unless it is a string */
 
 #define KEYS(...) ((const char *const[]){__VA_ARGS__, NULL})
 

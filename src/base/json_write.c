@@ -42,6 +42,13 @@ void json_put_shape(struct bytes *out, const struct shape *shape) {
     json_put_elements(out, KJIT_U64, shape->dims, shape->rank);
 }
 
+void json_put_form(struct bytes *out, kjit_type type, const struct shape *shape) {
+    bytes_put(out, "\"type\":\"");
+    bytes_put(out, type_name(type));
+    bytes_put(out, "\",\"shape\":");
+    json_put_shape(out, shape);
+}
+
 static void put_element(struct bytes *out, kjit_type type, const void *element) {
     size_t start = out->size;
     size_t length = number_print(type, element, bytes_extend(out, NUMBER_TEXT_MAX));
@@ -86,9 +93,7 @@ void json_put_tree(struct bytes *out, const cJSON *node) {
 const char *json_print(struct arena *arena, const cJSON *node) {
     struct bytes text = {0};
     json_put_tree(&text, node);
-    const char *kept = arena_strdup(arena, text.data);
-    bytes_free(&text);
-    return kept;
+    return arena_adopt(arena, text.data);
 }
 
 void json_put_error(struct bytes *out, int code, const struct error *error) {
@@ -106,14 +111,10 @@ void json_put_error(struct bytes *out, int code, const struct error *error) {
     bytes_put(out, "}}");
 }
 
-static const char *string_member(const cJSON *object, const char *key) {
-    return cJSON_GetStringValue(json_get(object, key));
-}
-
 void json_read_error(const cJSON *object, struct error *error) {
     const cJSON *data = json_get(object, "data");
-    const char *message = string_member(object, "message"), *log = string_member(data, "log");
-    fail(error, error_kind_from_name(string_member(data, "kind")), string_member(data, "field"),
-         "%s", message ? message : "an error with no message");
+    const char *message = json_text(object, "message"), *log = json_text(data, "log");
+    fail(error, error_kind_from_name(json_text(data, "kind")), json_text(data, "field"), "%s",
+         message ? message : "an error with no message");
     error->log = log ? strdup(log) : NULL;
 }

@@ -96,6 +96,11 @@ size_t format_u64(uint64_t value, char digits[20]) {
     return count;
 }
 
+const char *text_after(const char *text, const char *prefix) {
+    size_t size = strlen(prefix);
+    return strncmp(text, prefix, size) ? NULL : text + size;
+}
+
 void bytes_printf(struct bytes *bytes, const char *format, ...) {
     va_list values;
     va_start(values, format);
@@ -164,14 +169,18 @@ char *arena_strdup(struct arena *arena, const char *text) {
     return arena_copy(arena, text, strlen(text) + 1);
 }
 
+char *arena_adopt(struct arena *arena, char *text) {
+    char *copy = arena_strdup(arena, text);
+    free(text);
+    return copy;
+}
+
 char *arena_printf(struct arena *arena, const char *format, ...) {
     va_list values;
     va_start(values, format);
     char *text = formatted(format, values);
     va_end(values);
-    char *copy = arena_strdup(arena, text);
-    free(text);
-    return copy;
+    return arena_adopt(arena, text);
 }
 
 void arena_free(struct arena *arena) {

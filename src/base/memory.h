@@ -30,6 +30,9 @@ static inline uint64_t max_u64(uint64_t a, uint64_t b) {
 /* Writes decimal digits, with no NUL, and returns how many. */
 size_t format_u64(uint64_t value, char digits[20]);
 
+/* What follows `prefix`, or NULL if the text does not begin with it. */
+const char *text_after(const char *text, const char *prefix);
+
 void *xcalloc(size_t count, size_t size) __attribute__((returns_nonnull));
 void *xrealloc(void *memory, size_t size) __attribute__((returns_nonnull));
 char *xstrdup(const char *text) __attribute__((returns_nonnull));
@@ -66,6 +69,7 @@ struct arena {
 void *arena_alloc(struct arena *arena, size_t size) __attribute__((returns_nonnull));
 void *arena_copy(struct arena *arena, const void *data, size_t size);
 char *arena_strdup(struct arena *arena, const char *text);
+char *arena_adopt(struct arena *arena, char *text); /* moves it in from the heap */
 char *arena_printf(struct arena *arena, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 void arena_free(struct arena *arena);

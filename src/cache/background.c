@@ -16,7 +16,8 @@ static void on_thread(uv_work_t *request) {
 static void on_loop(uv_work_t *request, int status) {
     (void)status;
     struct background *background = CONTAINER_OF(request, struct background, request);
-    background->done(request->data);
+    if (background->done)
+        background->done(request->data);
     free(background);
 }
 

@@ -5,5 +5,5 @@
 
 typedef void background_step(void *context);
 
-/* Runs `work` on libuv's thread pool, then `done` on the loop. */
+/* Runs `work` on libuv's thread pool, then `done`, which may be NULL, on the loop. */
 void background_run(uv_loop_t *loop, background_step *work, background_step *done, void *context);

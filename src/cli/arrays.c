@@ -217,10 +217,6 @@ static cJSON *object_of(const char *key, cJSON *value) {
     return object;
 }
 
-static const char *after(const char *word, const char *prefix) {
-    return strncmp(word, prefix, strlen(prefix)) == 0 ? word + strlen(prefix) : NULL;
-}
-
 cJSON *word_parse(struct cli *cli, const char *word) {
     const char *rest;
     if (*word && strchr("[{\"", *word)) {
@@ -229,15 +225,12 @@ cJSON *word_parse(struct cli *cli, const char *word) {
             fail(&cli->error, KJIT_INVALID, NULL, "%.60s: %s", word, cli->error.message);
         return tree;
     }
-    if ((rest = after(word, "@"))) {
-        char *path = path_beside(NULL, rest);
-        cJSON *file = object_of("npy", cJSON_CreateString(path));
-        free(path);
-        return file;
-    }
-    if ((rest = after(word, "buffer:")))
+    if ((rest = text_after(word, "@")))
+        return object_of("npy",
+                         cJSON_CreateString(arena_adopt(&cli->arena, path_beside(NULL, rest))));
+    if ((rest = text_after(word, "buffer:")))
         return object_of("buffer", cJSON_CreateString(rest));
-    if ((rest = after(word, "zeros:")))
+    if ((rest = text_after(word, "zeros:")))
         return object_of("shape", list_of(cli, rest));
     return strchr(word, ',') ? list_of(cli, word) : scalar_of(word);
 }

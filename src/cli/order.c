@@ -27,10 +27,7 @@ cJSON *member_container(cJSON *object, const char *key, bool list) {
 }
 
 static const char *resolve(struct cli *cli, const char *base, const char *path) {
-    char *joined = path_beside(base, path);
-    const char *kept = arena_strdup(&cli->arena, joined);
-    free(joined);
-    return kept;
+    return arena_adopt(&cli->arena, path_beside(base, path));
 }
 
 /* The operand */

@@ -28,11 +28,6 @@ bool array_measure(const kjit_array *array, struct shape *shape, uint64_t *size,
     return true;
 }
 
-void array_put_form(struct bytes *out, kjit_type type, const struct shape *shape) {
-    bytes_printf(out, "\"type\":\"%s\",\"shape\":", type_name(type));
-    json_put_shape(out, shape);
-}
-
 void array_put_host(struct bytes *out, struct place place) {
     bytes_put(out, "\"host\":");
     json_put_string(out, place.handle);

@@ -10,8 +10,7 @@
 bool array_measure(const kjit_array *array, struct shape *shape, uint64_t *size,
                    struct error *error);
 
-/* The members of an object: "type":...,"shape":[...] and "host":...,"offset":... */
-void array_put_form(struct bytes *out, kjit_type type, const struct shape *shape);
+/* The members of an object: "host":...,"offset":... */
 void array_put_host(struct bytes *out, struct place place);
 
 bool out_of_memory(struct error *error, uint64_t bytes); /* returns false */

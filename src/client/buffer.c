@@ -23,7 +23,7 @@ static bool put_contents(kjit_client *client, kjit_result *request, enum transfe
         return fail(&client->error, KJIT_INVALID, "type", "the array needs the buffer's type");
     if (!array->data && size && transfer != TRANSFER_CREATE)
         return fail(&client->error, KJIT_INVALID, "data", "the array's data is NULL");
-    array_put_form(params, array->type, &shape);
+    json_put_form(params, array->type, &shape);
     if (transfer == TRANSFER_READ ? !size : !array->data && transfer == TRANSFER_CREATE)
         return true;
 
@@ -128,7 +128,7 @@ static bool describe(kjit_client *client, const cJSON *list, const char *buffer,
                      kjit_array *array) {
     const cJSON *entry;
     cJSON_ArrayForEach (entry, json_get(list, "buffers")) {
-        const char *handle = cJSON_GetStringValue(json_get(entry, "buffer"));
+        const char *handle = json_text(entry, "buffer");
         if (handle && strcmp(handle, buffer) == 0)
             return array_from_json(entry, array, &client->error);
     }

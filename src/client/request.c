@@ -312,7 +312,7 @@ void request_take_json(kjit_client *client, const char *text, size_t size) {
     cJSON *message = json_parse(text, size, JSON_PLAIN, &error);
     const cJSON *id = json_get(message, "id"), *result = json_get(message, "result");
     const cJSON *failure = json_get(message, "error");
-    const char *method = cJSON_GetStringValue(json_get(message, "method"));
+    const char *method = json_text(message, "method");
     uint64_t number = 0;
     if (cJSON_IsNumber(id))
         json_as_u64(id, 0, client->last_id, &number, &error);
@@ -392,7 +392,7 @@ cJSON *result_into_tree(kjit_client *client, kjit_result *result) {
 bool result_into_handle(kjit_client *client, kjit_result *result, const char *key,
                         char handle[KJIT_HANDLE_SIZE]) {
     cJSON *tree = result_into_tree(client, result);
-    const char *text = cJSON_GetStringValue(json_get(tree, key));
+    const char *text = json_text(tree, key);
     bool ok = text && strlen(text) < KJIT_HANDLE_SIZE;
     if (ok)
         memcpy(handle, text, strlen(text) + 1);

@@ -147,7 +147,7 @@ static void put_array(struct bytes *out, const struct array *array) {
         bytes_put(out, ",");
     }
     if (array->shaped)
-        array_put_form(out, array->type, &array->shape);
+        json_put_form(out, array->type, &array->shape);
     else
         bytes_truncate(out, out->size - 1);
     bytes_put(out, "}");

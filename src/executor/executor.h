@@ -147,7 +147,6 @@ static inline bool lane_is_before(const struct lane *lane, uint32_t marks) {
 }
 
 /* main.c */
-void executor_tell(struct executor *executor, enum news kind, const void *data, size_t size);
 /* Reports the fault and exits, if that is what the error is. */
 void executor_exit_if_lost(struct executor *executor, const struct error *error);
 

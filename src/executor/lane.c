@@ -162,7 +162,7 @@ static bool report_failure(struct executor *executor, struct lane *lane) {
         collect_printed(executor, lane, &printed);
         bytes_free(&printed);
     }
-    executor_tell(executor, NEWS_FAILED, &news, sizeof news);
+    channel_put(&executor->front, NEWS_FAILED, &news, sizeof news);
     while (lane->tasks)
         remove_task(executor, lane, lane->tasks);
     lane->issuing = NULL;
@@ -212,7 +212,7 @@ static void watch_lane(struct executor *executor, struct lane *lane) {
         return;
     struct failed_news news = {group->first_sequence, lane->id, group->step, .started = true};
     news.alone = group->first_sequence == group->sequence;
-    executor_tell(executor, NEWS_TIMEOUT, &news, sizeof news);
+    channel_put(&executor->front, NEWS_TIMEOUT, &news, sizeof news);
     lane->timed_out = true;
     if (!executor->exit_at)
         executor->exit_at = executor->now + TIMEOUT_GRACE;

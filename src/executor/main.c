@@ -26,12 +26,6 @@ static void ring_bell(struct channel *channel) {
     send(EXECUTOR_BELL_FD, "\n", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-void executor_tell(struct executor *executor, enum news kind, const void *data, size_t size) {
-    size_t start = frame_begin(&executor->front.outbox, kind);
-    bytes_append(&executor->front.outbox, data, size);
-    frame_end(&executor->front.outbox, start);
-}
-
 /* Sleeps until the bell, or for `nap_ns` if that is not 0. */
 static void sleep_for_front(struct executor *executor, bool reading, uint64_t nap_ns) {
     if (!channel_sleep(&executor->front, reading))
@@ -56,7 +50,7 @@ void executor_exit_if_lost(struct executor *executor, const struct error *error)
         return;
     /* A check makes the driver write out the text of a failed assert. */
     executor->device->stream_check(executor->upload.stream, &(struct error){0});
-    executor_tell(executor, NEWS_FAULT, error, sizeof *error);
+    channel_put(&executor->front, NEWS_FAULT, error, sizeof *error);
     flush_and_exit(executor);
 }
 
@@ -89,7 +83,7 @@ static void start(struct executor *executor, unsigned simulated_count) {
     struct devices_news devices = {0};
     bool started =
         executor->device->start(simulated_count, devices.gpus, &devices.count, &devices.error);
-    executor_tell(executor, NEWS_DEVICES, &devices, sizeof devices);
+    channel_put(&executor->front, NEWS_DEVICES, &devices, sizeof devices);
     if (!started)
         flush_and_exit(executor);
     channel_flush(&executor->front);
@@ -101,7 +95,7 @@ static void start(struct executor *executor, unsigned simulated_count) {
     struct outcome_news opened = {0};
     executor->gpu = devices.gpus[ordinal];
     open_device(executor, ordinal, &opened.error);
-    executor_tell(executor, NEWS_OPENED, &opened, sizeof opened);
+    channel_put(&executor->front, NEWS_OPENED, &opened, sizeof opened);
     if (opened.error.kind)
         flush_and_exit(executor);
 }

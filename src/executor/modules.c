@@ -45,7 +45,7 @@ void module_load(struct executor *executor, const struct load_order *order) {
         destroy(executor, module);
     else
         HASH_ADD_BYHASHVALUE(hh, executor->modules, id, sizeof module->id, module->id, module);
-    executor_tell(executor, NEWS_LOADED, &news, sizeof news);
+    channel_put(&executor->front, NEWS_LOADED, &news, sizeof news);
 }
 
 void module_unload(struct executor *executor, uint32_t id) {

@@ -60,5 +60,5 @@ void slab_release(struct executor *executor, const struct slab_order *order) {
     } else {
         executor->device->slab_unmap(order->address, order->bytes);
     }
-    executor_tell(executor, NEWS_RELEASED, order, sizeof *order);
+    channel_put(&executor->front, NEWS_RELEASED, order, sizeof *order);
 }

@@ -64,8 +64,7 @@ static bool refer(struct parser *parser, const char *name, unsigned kinds, symbo
 }
 
 static bool get_type(struct parser *parser, const cJSON *object, const char *key, symbol_id *id) {
-    return refer(parser, cJSON_GetStringValue(json_get(object, key)), KIND_TYPE, id) ||
-           within(parser, key);
+    return refer(parser, json_text(object, key), KIND_TYPE, id) || within(parser, key);
 }
 
 static void offer_in_args(struct parser *parser, symbol_id id) {

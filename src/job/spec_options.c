@@ -37,11 +37,6 @@ static const struct {
     {"expt-relaxed-constexpr", "use -default-device"},
 };
 
-static const char *after(const char *text, const char *prefix) {
-    size_t size = strlen(prefix);
-    return strncmp(text, prefix, size) ? NULL : text + size;
-}
-
 static const char *without_dashes(const char *option) {
     return option + (option[0] == '-') + (option[0] == '-' && option[1] == '-');
 }
@@ -50,7 +45,7 @@ static const char *without_dashes(const char *option) {
 static bool is_listed(const char *option, const char *const *names) {
     const char *name = without_dashes(option);
     for (; *option == '-' && *names; names++) {
-        const char *rest = after(name, *names);
+        const char *rest = text_after(name, *names);
         if (rest && (!*rest || *rest == '='))
             return !strpbrk(rest, " \t\r\n\v\f\"'@") && !strstr(rest, ",-") && !strstr(rest, "=-");
     }
@@ -59,14 +54,14 @@ static bool is_listed(const char *option, const char *const *names) {
 
 bool spec_option_check(const char *option, struct error *error) {
     const char *name = without_dashes(option);
-    const char *ptxas = after(name, "Xptxas=");
-    ptxas = ptxas ? ptxas : after(name, "ptxas-options=");
+    const char *ptxas = text_after(name, "Xptxas=");
+    ptxas = ptxas ? ptxas : text_after(name, "ptxas-options=");
     if (*option == '-' && ptxas ? is_listed(ptxas, ALLOWED_FOR_PTXAS) : is_listed(option, ALLOWED))
         return true;
-    if (after(option, "-U") && option[2] && !strpbrk(option, " \t\r\n\v\f"))
+    if (text_after(option, "-U") && option[2] && !strpbrk(option, " \t\r\n\v\f"))
         return true;
     for (size_t i = 0; i < COUNT_OF(REPLACED); i++)
-        if (after(name, REPLACED[i].prefix))
+        if (text_after(name, REPLACED[i].prefix))
             return fail(error, KJIT_INVALID, NULL, "the option \"%.200s\" is not allowed: %s",
                         option, REPLACED[i].instead);
     const char *nearest = nearest_name(name, ALLOWED);
@@ -78,10 +73,10 @@ bool spec_option_check(const char *option, struct error *error) {
 
 /* NVRTC takes "-DX", "-D X" and "-D=X" alike. */
 static const char *macro_option(const char *option, const char *brief, const char *full) {
-    const char *value = after(option, brief);
+    const char *value = text_after(option, brief);
     if (value)
         return value + strspn(value, "= ");
-    return *option == '-' ? after(without_dashes(option), full) : NULL;
+    return *option == '-' ? text_after(without_dashes(option), full) : NULL;
 }
 
 const char *spec_option_define(const char *option) {

@@ -130,9 +130,7 @@ static bool tune(struct expansion *e, const struct tunable *tunable) {
 static const char *describe_shape(struct expansion *e, const struct shape *shape) {
     struct bytes text = {0};
     json_put_shape(&text, shape);
-    const char *copy = arena_strdup(e->bound.arena, text.data);
-    bytes_free(&text);
-    return copy;
+    return arena_adopt(e->bound.arena, text.data);
 }
 
 static struct shape shape_of(struct expansion *e, const struct shape_rule *rule) {

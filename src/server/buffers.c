@@ -25,8 +25,8 @@ static struct holding *named_by(struct request *request, const char *key) {
 static void put_description(struct bytes *out, const struct holding *buffer) {
     bytes_put(out, "\"buffer\":");
     json_put_string(out, buffer->handle);
-    bytes_printf(out, ",\"type\":\"%s\",\"shape\":", type_name(buffer->type));
-    json_put_shape(out, &buffer->shape);
+    bytes_put(out, ",");
+    json_put_form(out, buffer->type, &buffer->shape);
     bytes_printf(out, ",\"bytes\":%" PRIu64 ",\"device\":%u", buffer->bytes, buffer->gpu->index);
 }
 

@@ -78,10 +78,7 @@ static const char *home_folder(void) {
 static const char *resolved(struct config *config, const char *base, const char *path) {
     if (strncmp(path, "~/", 2) == 0 && home_folder())
         return arena_printf(&config->arena, "%s%s", home_folder(), path + 1);
-    char *absolute = path_beside(base, path);
-    const char *kept = arena_strdup(&config->arena, absolute);
-    free(absolute);
-    return kept;
+    return arena_adopt(&config->arena, path_beside(base, path));
 }
 
 /* A flag is relative to the working folder, and a key to the file. */

@@ -108,13 +108,16 @@ const struct compiler_info *kernels_compiler(const struct kernels *kernels) {
     return kernels->compiler;
 }
 
+struct digest kernels_lookup_key(const struct spec *spec, const struct target *target,
+                                 const struct digest *compiler) {
+    return spec->source ? kernel_key(spec, target, compiler, NULL, 0) : spec->digest;
+}
+
 struct kernel *kernels_find(struct kernels *kernels, const struct spec *spec,
                             const struct target *target) {
     if (!kernels->compiler)
         return NULL;
-    struct digest key = spec->source
-                            ? kernel_key(spec, target, &kernels->compiler->fingerprint, NULL, 0)
-                            : spec->digest;
+    struct digest key = kernels_lookup_key(spec, target, &kernels->compiler->fingerprint);
     struct kernel *kernel = resident_find(&kernels->resident, &key);
     /* A kernel that read header files has another key, and must have them checked. */
     if (!kernel || !digest_equal(&kernel->key, &key))

@@ -295,11 +295,6 @@ static void ask(struct flight *flight, enum cache_tier tier, const struct digest
     }
 }
 
-static struct digest key_for(const struct kernel_fetch *fetch, const struct digest *compiler) {
-    return fetch->spec->source ? kernel_key(fetch->spec, &fetch->target, compiler, NULL, 0)
-                               : fetch->spec->digest;
-}
-
 static void on_start_timer(uv_timer_t *timer) {
     struct kernels *kernels = timer->data;
     while (kernels->unstarted) {
@@ -307,7 +302,9 @@ static void on_start_timer(uv_timer_t *timer) {
         if (land_if_stopping(flight))
             continue;
         flight->started = true;
-        flight->lookup_key = key_for(&flight->waiters->fetch, &kernels->compiler->fingerprint);
+        const struct kernel_fetch *fetch = &flight->waiters->fetch;
+        flight->lookup_key =
+            kernels_lookup_key(fetch->spec, &fetch->target, &kernels->compiler->fingerprint);
         ask(flight, TIER_MEMORY, &flight->lookup_key);
     }
 }
@@ -347,7 +344,8 @@ static void hurry(struct flight *flight, const void *owner) {
 
 static void join(struct kernels *kernels, struct waiter *waiter) {
     const struct kernel_fetch *fetch = &waiter->fetch;
-    struct digest id = key_for(fetch, &(struct digest){0}); /* the compiler may be unknown yet */
+    /* The compiler may be unknown yet. */
+    struct digest id = kernels_lookup_key(fetch->spec, &fetch->target, &(struct digest){0});
     struct flight *flight;
     HASH_FIND(hh, kernels->flights, &id, sizeof id, flight);
     if (!flight) {

@@ -32,6 +32,10 @@ struct kernels {
 void kernels_hold(struct kernels *kernels);
 void kernels_let_go(void *context); /* takes the kernels; it is a background_step */
 
+/* The name that each tier is first asked for. */
+struct digest kernels_lookup_key(const struct spec *spec, const struct target *target,
+                                 const struct digest *compiler);
+
 /* As kernels_fetch(), but it compiles, counts and keeps nothing. A miss is not_found. */
 void kernels_peek(struct kernels *kernels, const struct kernel_fetch *fetch);
 

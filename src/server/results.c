@@ -34,10 +34,8 @@ void geometry_put_json(struct bytes *out, const struct geometry *geometry) {
 void run_put_array(const struct request *request, const struct placement *placement,
                    struct bytes *out) {
     const struct array *array = &placement->operand->value.array;
-    bytes_put(out, "{\"type\":\"");
-    bytes_put(out, type_name(array->type));
-    bytes_put(out, "\",\"shape\":");
-    json_put_shape(out, &array->shape);
+    bytes_put(out, "{");
+    json_put_form(out, array->type, &array->shape);
     if (array->out && request->run.staging) {
         const char *elements = request->run.staging + placement->staging_offset;
         bytes_put(out, request->base64 ? ",\"base64\":\"" : ",\"data\":");

@@ -1,6 +1,7 @@
 /* Messages become requests. */
 #include "server/rpc.h"
 
+#include "cache/background.h"
 #include "server/connection.h"
 #include "server/methods.h"
 
@@ -29,8 +30,8 @@ static bool refuse_as(struct request *request, int code, const char *field, cons
 static bool parse_envelope(struct request *request, cJSON *envelope) {
     static const char *const keys[] = {"jsonrpc", "id", "method", "params", NULL};
     const cJSON *id = json_get(envelope, "id"), *params = json_get(envelope, "params");
-    const char *version = cJSON_GetStringValue(json_get(envelope, "jsonrpc"));
-    const char *name = cJSON_GetStringValue(json_get(envelope, "method"));
+    const char *version = json_text(envelope, "jsonrpc");
+    const char *name = json_text(envelope, "method");
     bool exact_id = cJSON_IsNumber(id) && id->valuedouble < EXACT_INTEGER_LIMIT &&
                     id->valuedouble > -EXACT_INTEGER_LIMIT;
     request->envelope = envelope;
@@ -206,21 +207,19 @@ static void accept_all(struct session *session, struct request *requests) {
 }
 
 struct parsing {
-    uv_work_t work;
     struct session *session;
     struct message message;
     struct job_setting setting;
     struct request *requests;
 };
 
-static void parse_on_thread(uv_work_t *work) {
-    struct parsing *parsing = (struct parsing *)work;
+static void parse_on_thread(void *context) {
+    struct parsing *parsing = context;
     parsing->requests = rpc_parse(&parsing->message, &parsing->setting);
 }
 
-static void on_parsed(uv_work_t *work, int status) {
-    (void)status;
-    struct parsing *parsing = (struct parsing *)work;
+static void on_parsed(void *context) {
+    struct parsing *parsing = context;
     struct session *session = parsing->session;
     session->parsing = false;
     session->server->message_memory -= parsed_size(&parsing->message);
@@ -253,7 +252,7 @@ void rpc_receive(struct session *session, struct message *message) {
         template_set_retain(setting.templates);
         session->parsing = true;
         server->message_memory += parsed_size(message);
-        uv_queue_work(&server->loop, &parsing->work, parse_on_thread, on_parsed);
+        background_run(&server->loop, parse_on_thread, on_parsed, parsing);
     }
 }
 

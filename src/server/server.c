@@ -1,3 +1,4 @@
+#include "cache/background.h"
 #include "server/connection.h"
 #include "server/tunings.h"
 #include "server/warm.h"
@@ -59,25 +60,8 @@ void server_new_handle(struct server *server, char kind, char handle[HANDLE_SIZE
              ++server->last_handle);
 }
 
-struct disposal {
-    uv_work_t work;
-    void (*dispose)(void *);
-};
-
-static void run_disposal(uv_work_t *work) {
-    ((struct disposal *)work)->dispose(work->data);
-}
-
-static void free_disposal(uv_work_t *work, int status) {
-    (void)status;
-    free(work);
-}
-
 void server_dispose(struct server *server, void (*dispose)(void *), void *garbage) {
-    struct disposal *disposal = xcalloc(1, sizeof *disposal);
-    disposal->work.data = garbage;
-    disposal->dispose = dispose;
-    uv_queue_work(&server->loop, &disposal->work, run_disposal, free_disposal);
+    background_run(&server->loop, dispose, NULL, garbage);
 }
 
 void server_free_bytes(struct server *server, struct bytes *bytes) {

@@ -16,10 +16,6 @@ struct tunings {
     cJSON *records;
 };
 
-static const char *text_of(const cJSON *record, const char *key) {
-    return cJSON_GetStringValue(json_get(record, key));
-}
-
 static double number_of(const cJSON *record, const char *key) {
     return cJSON_GetNumberValue(json_get(record, key));
 }
@@ -28,7 +24,7 @@ static void read_record(struct tunings *tunings, const char *name) {
     char *path = xasprintf("%s/%s", tunings->folder, name);
     struct error error = {0};
     cJSON *record = json_read_file(path, &error);
-    if (number_of(record, "format") == TUNING_FORMAT && text_of(record, "job") &&
+    if (number_of(record, "format") == TUNING_FORMAT && json_text(record, "job") &&
         cJSON_IsObject(json_get(record, "values"))) {
         cJSON_AddItemToArray(tunings->records, record);
     } else {
@@ -162,7 +158,7 @@ cJSON *tuning_new(const struct request *request, cJSON *values, double microseco
 void tunings_add(struct tunings *tunings, const cJSON *record) {
     for (cJSON *old = tunings->records->child, *next; old; old = next) {
         next = old->next;
-        if (strcmp(text_of(old, "job"), text_of(record, "job")) == 0)
+        if (strcmp(json_text(old, "job"), json_text(record, "job")) == 0)
             cJSON_Delete(cJSON_DetachItemViaPointer(tunings->records, old));
     }
     cJSON_AddItemToArray(tunings->records, cJSON_Duplicate(record, true));
@@ -170,7 +166,7 @@ void tunings_add(struct tunings *tunings, const cJSON *record) {
 
 bool tunings_save(const struct tunings *tunings, const cJSON *record, struct error *error) {
     struct bytes text = {0};
-    char *path = xasprintf("%s/%s.json", tunings->folder, text_of(record, "job"));
+    char *path = xasprintf("%s/%s.json", tunings->folder, json_text(record, "job"));
     json_put_tree(&text, record);
     bool saved = (folder_create(tunings->folder) && file_replace(path, text.data, text.size)) ||
                  fail(error, KJIT_LIMIT, NULL, "cannot write %s: %s", path, strerror(errno));
@@ -186,7 +182,7 @@ bool tunings_apply(const struct tunings *tunings, struct request *request, const
         if (latest && number_of(record, "time") < number_of(latest, "time"))
             continue;
         name_job(request, gpu, json_get(record, "values"), name);
-        latest = strcmp(name, text_of(record, "job")) == 0 ? record : latest;
+        latest = strcmp(name, json_text(record, "job")) == 0 ? record : latest;
     }
     if (!latest)
         return true;

@@ -60,7 +60,7 @@ static void list_variants(struct variants *variants, const cJSON *entry, const c
 }
 
 static bool check_entry(const cJSON *entry, const struct variants *variants, struct error *error) {
-    const char *unreadable = cJSON_GetStringValue(json_get(entry, UNREADABLE_KEY));
+    const char *unreadable = json_text(entry, UNREADABLE_KEY);
     if (unreadable)
         return fail(error, KJIT_NOT_FOUND, "source_file", "%s", unreadable);
     if (!cJSON_IsObject(entry))

@@ -24,8 +24,8 @@ void lane_open(struct lane *lane, struct gpu *gpu, flight_ended *on_outcome) {
 
 static void order_about(struct lane *lane, enum order order) {
     if (lane->gpu->opened)
-        process_order(lane->gpu->executor, order, &(struct lane_order){lane->id, lane->epoch},
-                      sizeof(struct lane_order));
+        channel_put(&lane->gpu->executor->channel, order,
+                    &(struct lane_order){lane->id, lane->epoch}, sizeof(struct lane_order));
 }
 
 void lane_cancel(struct lane *lane) {

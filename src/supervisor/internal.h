@@ -21,8 +21,6 @@ struct executor_process {
 
 /* process.c */
 struct executor_process *process_spawn(struct supervisor *supervisor, struct error *error);
-void process_order(struct executor_process *process, enum order kind, const void *data,
-                   size_t size);
 /* The end of what it wrote to standard output and error; owned, or NULL if nothing. */
 char *process_console(const struct executor_process *process);
 

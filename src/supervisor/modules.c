@@ -47,7 +47,7 @@ static void forget_module(struct gpu_module *module) {
 static void destroy(struct gpu_module *module) {
     struct gpu *gpu = module->gpu;
     if (module->id && gpu->opened)
-        process_order(gpu->executor, ORDER_UNLOAD, &module->id, sizeof module->id);
+        channel_put(&gpu->executor->channel, ORDER_UNLOAD, &module->id, sizeof module->id);
     forget_module(module);
     DL_DELETE(gpu->unused_modules, module);
     HASH_DEL(gpu->modules, module);

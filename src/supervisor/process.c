@@ -17,13 +17,6 @@ static void ring_bell(struct channel *channel) {
          MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-void process_order(struct executor_process *process, enum order kind, const void *data,
-                   size_t size) {
-    size_t start = frame_begin(&process->channel.outbox, kind);
-    bytes_append(&process->channel.outbox, data, size);
-    frame_end(&process->channel.outbox, start);
-}
-
 char *process_console(const struct executor_process *process) {
     off_t size = lseek(process->console_fd, 0, SEEK_END);
     if (size <= 0)

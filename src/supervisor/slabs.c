@@ -120,7 +120,7 @@ static void let_go(struct slab *slab) {
         slab->state = SLAB_RELEASING;
         slab->gpu->slabs_releasing++;
         struct slab_order order = {slab->address, slab->bytes, slab->space->host};
-        process_order(slab->gpu->executor, ORDER_RELEASE, &order, sizeof order);
+        channel_put(&slab->gpu->executor->channel, ORDER_RELEASE, &order, sizeof order);
     } else if (slab->state != SLAB_MAPPING) {
         destroy(slab);
     }

@@ -47,7 +47,7 @@ static void promote_standby(struct gpu *gpu) {
         return;
     }
     gpu->executor->gpu = gpu;
-    process_order(gpu->executor, ORDER_OPEN, &(uint32_t){gpu->index}, sizeof(uint32_t));
+    channel_put(&gpu->executor->channel, ORDER_OPEN, &(uint32_t){gpu->index}, sizeof(uint32_t));
 }
 
 /* The successor makes its context while the old one goes; flights are settled once it has gone. */

@@ -75,7 +75,10 @@ static bool open_device(unsigned ordinal, struct error *error) {
         !attribute(driver.device, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM))
         return fail(error, KJIT_NO_DEVICE, NULL,
                     "this driver cannot put memory at fixed addresses");
-    return true;
+    return attribute(driver.device, CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS) ||
+           fail(error, KJIT_NO_DEVICE, NULL,
+                "this GPU's streams cannot write 64-bit values, by which kjit follows their "
+                "progress");
 }
 
 static CUmemLocation on_device(void) {
