@@ -108,7 +108,7 @@ KJIT_API void kjit_close(kjit_client *client);
 /* Valid until the client's next call. */
 KJIT_API const kjit_error *kjit_last_error(kjit_client *client);
 /* Asks `give_up`, which must not use the client, every 100 ms of a wait for the daemon. On true the
- * call returns KJIT_INTERRUPTED: its job goes on, but its reply is dropped and no output in
+ * call returns KJIT_INTERRUPTED: its job may go on, but its reply is dropped and no output in
  * ordinary memory is written. */
 typedef bool kjit_watcher(void *context);
 KJIT_API void kjit_watch(kjit_client *client, kjit_watcher *give_up, void *context);

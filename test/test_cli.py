@@ -121,7 +121,8 @@ def test_a_job_comes_on_standard_input(kjit):
 
 
 def test_arrays_larger_than_a_message_go_through_files(daemon, start_daemon, tmp_path):
-    small = start_daemon(cache_dir=str(daemon.cache_dir), limits={"message_bytes": 1 << 20})
+    limits = {"message_bytes": 1 << 20, "reply_bytes": 1 << 20}
+    small = start_daemon(cache_dir=str(daemon.cache_dir), limits=limits)
     kjit, x = Shell(tmp_path, small.socket), np.arange(300000, dtype=np.float32)
     np.save(tmp_path / "x.npy", x)
     kjit.run("run", *SCALE_WORDS, "@x.npy", "y=zeros:600,500", 2, x.size, "-o", "y.npy")

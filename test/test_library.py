@@ -12,7 +12,7 @@ import pytest
 from harness import BUILD, ROOT, Daemon
 
 C_TESTS = re.findall(r"^ +TEST\((\w+)\)", (ROOT / "test/unit/client.c").read_text(), re.MULTILINE)
-LIMITS = {"pinned_memory_bytes": 32 << 20, "message_bytes": 1 << 20}
+LIMITS = {"pinned_memory_bytes": 32 << 20, "message_bytes": 1 << 20, "reply_bytes": 1 << 20}
 NOBODY = 65534
 
 
@@ -25,7 +25,8 @@ def limited(tmp_path_factory):
 @pytest.mark.parametrize("name", C_TESTS)
 def test_in_c(name, limited, start_daemon):
     doomed = name.endswith("stopping_daemon") or "dead_daemon" in name
-    daemon = start_daemon(cache_dir=str(limited.cache_dir)) if doomed else limited
+    unlimited = doomed or name.endswith("waits_to_be_read")
+    daemon = start_daemon(cache_dir=str(limited.cache_dir)) if unlimited else limited
     env = {"KJIT_SOCKET": str(daemon.socket), "KJIT_TEST_DAEMON_PID": str(daemon.process.pid)}
     done = subprocess.run(
         [BUILD / "unit/client", name],

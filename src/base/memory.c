@@ -49,6 +49,10 @@ static void *with_huge_pages(void *memory, size_t size) {
     return memory;
 }
 
+void *bulk_alloc(size_t size) {
+    return with_huge_pages(malloc(size), size);
+}
+
 bool bytes_reserve(struct bytes *bytes, size_t extra) {
     if (extra < bytes->capacity - bytes->size)
         return true;
@@ -150,7 +154,7 @@ void *arena_alloc(struct arena *arena, size_t size) {
     if (!block || size > block->size - arena->used) {
         size_t usual = block ? min_u64(4 * block->size, ARENA_LARGEST_BLOCK) : ARENA_FIRST_BLOCK;
         size_t block_size = max_u64(size, usual);
-        block = required(with_huge_pages(malloc(sizeof *block + block_size), block_size));
+        block = required(bulk_alloc(sizeof *block + block_size));
         block->next = arena->blocks;
         block->size = block_size;
         *arena = (struct arena){.blocks = block};

@@ -37,6 +37,7 @@ void *xcalloc(size_t count, size_t size) __attribute__((returns_nonnull));
 void *xrealloc(void *memory, size_t size) __attribute__((returns_nonnull));
 char *xstrdup(const char *text) __attribute__((returns_nonnull));
 char *xasprintf(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
+void *bulk_alloc(size_t size); /* as malloc(), for what may be megabytes */
 
 /* Zero-initialised it is empty. Once it has memory, a NUL always follows its bytes. */
 struct bytes {

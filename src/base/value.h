@@ -18,6 +18,9 @@ struct place {
     uint64_t offset;
 };
 
+/* From this size, an output that has no place of its own pays for one in host memory. */
+#define ROOM_OUTPUT_BYTES (128 * KIB)
+
 struct array {
     enum array_source source;
     kjit_type type; /* KJIT_UNTYPED takes the type from where the array is used */

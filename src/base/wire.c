@@ -5,7 +5,9 @@
 /* Every piece is padded to 8 bytes. A string is sent with its NUL, and an absent one has size 0. */
 struct head_record {
     uint64_t id;
-    uint32_t form, value_count;
+    uint8_t form, asking;
+    uint16_t room_size;
+    uint32_t value_count;
     uint64_t text_size;
 };
 
@@ -43,9 +45,15 @@ static void put(struct bytes *out, const void *data, size_t size) {
 }
 
 void wire_put_head(struct bytes *out, const struct wire_head *head) {
-    struct head_record record = {head->id, head->form, head->value_count, head->text_size + 1};
+    struct head_record record = {head->id,
+                                 (uint8_t)head->form,
+                                 (uint8_t)head->asking,
+                                 (uint16_t)string_size(head->room),
+                                 head->value_count,
+                                 head->text_size + 1};
     put(out, &record, sizeof record);
     put_padded(out, head->text, head->text_size, record.text_size);
+    put(out, head->room, record.room_size);
 }
 
 static void put_array(struct bytes *out, const struct array *array) {
@@ -118,12 +126,15 @@ static bool malformed(struct error *error) {
 
 bool wire_get_head(struct wire_reader *reader, struct wire_head *head, struct error *error) {
     struct head_record record;
-    if (!take_copy(reader, &record, sizeof record) || record.form > WIRE_FAILURE ||
-        !record.text_size || !take_string(reader, record.text_size, &head->text) ||
+    if (!take_copy(reader, &record, sizeof record) || record.form > WIRE_TURNED_BACK ||
+        record.asking > WIRE_ONLY_ASK || !record.text_size ||
+        !take_string(reader, record.text_size, &head->text) ||
+        !take_string(reader, record.room_size, &head->room) ||
         record.value_count > (size_t)(reader->end - reader->next) / sizeof(struct value_record))
         return malformed(error);
     head->id = record.id;
     head->form = record.form;
+    head->asking = record.asking;
     head->text_size = record.text_size - 1;
     head->value_count = record.value_count;
     return true;

@@ -5,7 +5,7 @@
 #include "base/value.h"
 
 /* Sent in `ring.open`; it changes with any change to these frames or to the channel. */
-#define WIRE_VERSION 1
+#define WIRE_VERSION 2
 
 enum wire_frame {
     WIRE_JSON = 1, /* one JSON-RPC message, either way */
@@ -13,12 +13,18 @@ enum wire_frame {
     WIRE_RESULT,   /* head (run's result without `outputs`, or a JSON-RPC error), then outputs */
 };
 
+/* A run may offer a room: host memory for the large outputs that it has given no place. This says
+ * when it would rather be turned back, unrun, and be told how much room it needs. */
+enum wire_asking { WIRE_NEVER_ASK, WIRE_ASK_IF_SHORT, WIRE_ONLY_ASK };
+
 struct wire_head {
     uint64_t id; /* 0 in a WIRE_RUN makes it a notification */
-    enum { WIRE_JOB, WIRE_PREPARED, WIRE_SUCCESS, WIRE_FAILURE } form;
-    const char *text;
+    enum { WIRE_JOB, WIRE_PREPARED, WIRE_SUCCESS, WIRE_FAILURE, WIRE_TURNED_BACK } form;
+    const char *text; /* for WIRE_TURNED_BACK, a count of bytes */
     size_t text_size;
     uint32_t value_count;
+    const char *room; /* a handle, or NULL */
+    enum wire_asking asking;
 };
 
 void wire_put_head(struct bytes *out, const struct wire_head *head);

@@ -12,8 +12,6 @@
 #include <unistd.h>
 #include <utlist.h>
 
-#define LARGE_OUTPUT_COUNT (1 << 18)
-
 bool member_set(cJSON *object, const char *key, cJSON *value) {
     cJSON_DeleteItemFromObjectCaseSensitive(object, key);
     return cJSON_AddItemToObject(object, key, value);
@@ -226,23 +224,7 @@ bool order_describe_files(struct cli *cli, const struct order *order, cJSON *nod
     return true;
 }
 
-static bool may_be_large_output(const cJSON *node) {
-    static const char *const keys[] = {"out", "type", "shape", "count", NULL};
-    double count = 1;
-    const cJSON *member;
-    cJSON_ArrayForEach (member, node) {
-        if (!member->string || !names_include(keys, member->string))
-            return false;
-    }
-    cJSON_ArrayForEach (member, json_get(node, "shape")) {
-        count *= member->valuedouble;
-    }
-    bool unshaped = !json_get(node, "shape") && !json_get(node, "count");
-    return json_get(node, "out") && (unshaped || count >= LARGE_OUTPUT_COUNT ||
-                                     number_at(node, "count") >= LARGE_OUTPUT_COUNT);
-}
-
-/* Files and large outputs become vars, so that the library carries them in host memory. */
+/* Files become vars, so that the library carries them in host memory. */
 static bool attach(struct cli *cli, struct order *order, cJSON *parent, cJSON *node) {
     struct attachment *attachment = ARENA_NEW(&cli->arena, struct attachment, 1);
     const char *save = NULL, *out = NULL;
@@ -263,11 +245,9 @@ static bool attach(struct cli *cli, struct order *order, cJSON *parent, cJSON *n
     }
     LL_APPEND(order->attachments, attachment);
 
-    if (may_be_large_output(node))
-        attachment->json = json_print(&cli->arena, node);
-    else if (!json_get(node, "npy"))
+    if (!json_get(node, "npy"))
         return true;
-    else if (!load_file(cli, order, node, &attachment->array))
+    if (!load_file(cli, order, node, &attachment->array))
         return false;
     attachment->var =
         out ? attachment->out : arena_printf(&cli->arena, "@%s", text_at(node, "npy"));
@@ -303,9 +283,7 @@ bool order_read(struct cli *cli, struct order *order) {
     order->job = kjit_job_json(cli->client, json_print(&cli->arena, order->tree));
     const struct attachment *attachment;
     LL_FOREACH (order->attachments, attachment) {
-        if (attachment->json)
-            kjit_set_json(kjit_arg(order->job, attachment->var), attachment->json);
-        else if (attachment->var)
+        if (attachment->var)
             (attachment->out ? kjit_set_inout : kjit_set_input)(
                 kjit_arg(order->job, attachment->var), attachment->array);
     }

@@ -10,8 +10,7 @@ struct attachment {
     const char *var;  /* its var in the job, or NULL */
     const char *out;  /* its name as an output, or NULL */
     const char *save; /* the file that it goes to, or NULL */
-    const char *json; /* for a large output that starts as zeros: how the job gave it */
-    kjit_array array; /* otherwise, a file's contents */
+    kjit_array array; /* a file's contents */
 };
 
 struct order {

@@ -12,36 +12,6 @@ struct output {
     const kjit_array *array;
 };
 
-/* Where the job leaves an output's type and shape to the daemon, or NULL. */
-static kjit_value *open_output(const struct order *order, const char *name) {
-    for (const struct attachment *each = order->attachments; each; each = each->next)
-        if (each->out && strcmp(each->out, name) == 0)
-            return each->json ? kjit_arg(order->job, each->var) : NULL;
-    bool unnamed = json_get(order->tree, "template") && !json_get(order->tree, "steps") &&
-                   !json_get(json_get(order->tree, "args"), name);
-    return unnamed ? kjit_arg(order->job, name) : NULL;
-}
-
-/* The library can stage an output, however large, once it has the output's type and shape. */
-static bool stage_large_outputs(struct cli *cli, const struct order *order) {
-    bool likely = cli->options[OPTION_OUT];
-    for (const struct attachment *each = order->attachments; each; each = each->next)
-        likely |= each->json != NULL;
-    if (!likely)
-        return true;
-    cJSON *inspected = order_call(cli, order, "inspect");
-    bool ok = inspected;
-    const cJSON *form;
-    cJSON_ArrayForEach (form, json_get(inspected, "outputs")) {
-        kjit_array array;
-        kjit_value *value = open_output(order, form->string);
-        if ((ok = ok && array_from_json(form, &array, &cli->error)) && value)
-            kjit_set_output(value, array);
-    }
-    cJSON_Delete(inspected);
-    return ok;
-}
-
 static struct output *find_output(struct output *outputs, const char *name) {
     while (outputs && strcmp(outputs->name, name) != 0)
         outputs = outputs->next;
@@ -130,8 +100,8 @@ static bool report(struct cli *cli, const struct order *order, const kjit_result
 bool command_run(struct cli *cli) {
     struct order order;
     kjit_result *result = NULL;
-    bool ok = order_read(cli, &order) && stage_large_outputs(cli, &order) &&
-              cli_check(cli, kjit_run(order.job, &result)) && report(cli, &order, result);
+    bool ok = order_read(cli, &order) && cli_check(cli, kjit_run(order.job, &result)) &&
+              report(cli, &order, result);
     kjit_result_free(result);
     order_free(&order);
     return ok;
@@ -149,7 +119,7 @@ bool command_tune(struct cli *cli) {
     bool ok = order_read(cli, &order) &&
               (json_get(order.tree, "space") ||
                cli_usage(cli, "say what to search, as in --try block=128,256,512")) &&
-              stage_large_outputs(cli, &order) &&
+
               cli_show(cli, order_call(cli, &order, "tune"), view_tune);
     order_free(&order);
     return ok;

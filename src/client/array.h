@@ -1,4 +1,4 @@
-/* The caller's arrays: checking them, and copying large ones. */
+/* The caller's arrays: checking and describing them. */
 #pragma once
 
 #include "base/public_array.h"
@@ -14,6 +14,3 @@ bool array_measure(const kjit_array *array, struct shape *shape, uint64_t *size,
 void array_put_host(struct bytes *out, struct place place);
 
 bool out_of_memory(struct error *error, uint64_t bytes); /* returns false */
-
-void *bulk_alloc(size_t size); /* for free(); may be NULL */
-void bulk_copy(void *to, const void *from, size_t size);

@@ -39,9 +39,9 @@ static bool put_contents(kjit_client *client, kjit_result *request, enum transfe
         void *staged = stage_take(request->stage, size, &place);
         if (transfer == TRANSFER_READ)
             request_expect(request, "",
-                           (struct delivery){.array = *array, .size = size, .staged = staged});
+                           (struct delivery){.to = array->data, .size = size, .staged = staged});
         else
-            bulk_copy(staged, array->data, size);
+            bulk_copy(&client->crew, staged, array->data, size);
     }
     static const char *const openings[] = {
         [TRANSFER_CREATE] = ",", [TRANSFER_WRITE] = ",\"host\":{", [TRANSFER_READ] = ",\"into\":{"};

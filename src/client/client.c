@@ -457,6 +457,8 @@ void kjit_close(kjit_client *client) {
     }
     request_free_all(client);
     stage_free_all(client);
+    if (!client_is_inherited(client))
+        crew_dismiss(&client->crew);
     channel_close(&client->channel);
     bytes_free(&client->line);
     int *fds[] = {&client->socket, &client->received_fd, &client->event_set, &client->event};

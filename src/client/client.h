@@ -3,6 +3,7 @@
 
 #include "base/spin.h"
 #include "base/wire.h"
+#include "client/bulk.h"
 
 #define NO_DEADLINE UINT64_MAX
 
@@ -31,6 +32,7 @@ struct kjit_client {
 
     struct bytes hosts; /* of struct host *, by address: those from kjit_host_alloc() */
     struct host *stages;
+    struct crew crew;
     uint64_t mapped_bytes, pinned_limit; /* the limit is the daemon's, or 0 until asked for */
 
     size_t references; /* the caller's, and one for each job and allocation */

@@ -202,9 +202,12 @@ struct host *stage_acquire(kjit_client *client, uint64_t size) {
         if (!client_usable(client))
             return NULL;
         drop_idle_stages(client); /* the new one will serve in their place */
-        if (client->stages && (refused || !pool_has_room(client, stage_size_for(size)) ||
-                               nears_pinned_limit(client, stage_size_for(size)))) {
-            if (client->pending && !smallest_idle(client, 0) && !client_wait(client))
+        bool crowded = client->stages && (refused || !pool_has_room(client, stage_size_for(size)) ||
+                                          nears_pinned_limit(client, stage_size_for(size)));
+        if (smallest_idle(client, 0)) /* asking for the limit has let a reply in */
+            continue;
+        if (crowded && client->pending) {
+            if (!client_wait(client))
                 return NULL;
             continue;
         }
@@ -212,7 +215,7 @@ struct host *stage_acquire(kjit_client *client, uint64_t size) {
             LL_PREPEND(client->stages, stage);
             break;
         }
-        if (!client->stages || !lacks_room(client))
+        if (refused || !client->stages || !lacks_room(client))
             return NULL;
         refused = true;
     }
@@ -225,6 +228,14 @@ void *stage_take(struct host *stage, uint64_t size, struct place *place) {
     *place = (struct place){stage->handle, stage->taken};
     stage->taken += round_up(size, STAGE_ALIGNMENT);
     return stage->memory + place->offset;
+}
+
+const char *stage_handle(const struct host *stage) {
+    return stage->handle;
+}
+
+const void *stage_at(const struct host *stage, uint64_t offset, uint64_t size) {
+    return offset <= stage->size && size <= stage->size - offset ? stage->memory + offset : NULL;
 }
 
 void stage_release(kjit_client *client, struct host **stage) {

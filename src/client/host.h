@@ -14,5 +14,8 @@ bool host_find(kjit_client *client, const void *data, uint64_t size, struct plac
 struct host *stage_acquire(kjit_client *client, uint64_t size);
 /* Gives out the stage's next `size` bytes, rounded up to STAGE_ALIGNMENT. */
 void *stage_take(struct host *stage, uint64_t size, struct place *place);
+const char *stage_handle(const struct host *stage);
+/* NULL unless the stage holds all of those bytes. */
+const void *stage_at(const struct host *stage, uint64_t offset, uint64_t size);
 void stage_release(kjit_client *client, struct host **stage); /* *stage may be NULL */
 void stage_free_all(kjit_client *client);

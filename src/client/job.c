@@ -68,7 +68,7 @@ static const char *var_name(const cJSON *node) {
     return cJSON_GetStringValue(only);
 }
 
-kjit_value *job_find_value(const kjit_job *step, const char *name) {
+static kjit_value *find_value(const kjit_job *step, const char *name) {
     size_t skipped = strlen(step->prefix);
     kjit_value *value;
     DL_FOREACH (step->root->values, value) {
@@ -79,7 +79,7 @@ kjit_value *job_find_value(const kjit_job *step, const char *name) {
 }
 
 static kjit_value *value_named(kjit_job *step, const char *name) {
-    kjit_value *value = job_find_value(step, name);
+    kjit_value *value = find_value(step, name);
     if (!value) {
         value = xcalloc(1, sizeof *value);
         value->step = step;
@@ -138,7 +138,7 @@ static kjit_value *member_value(kjit_job *job, const char *table, const char *ke
 kjit_value *kjit_arg(kjit_job *job, const char *name) {
     if (!is_given(job, name, "args"))
         return value_named(job, "");
-    kjit_value *value = job_find_value(job, name);
+    kjit_value *value = find_value(job, name);
     if (!value && !json_get(job->tree, "template"))
         refuse(job, name, "the job has no such var; a kernel's own arguments go by position");
     return value ? value : member_value(job, "args", name, name);
@@ -318,22 +318,6 @@ kjit_job *kjit_job_json(kjit_client *client, const char *json) {
     return job;
 }
 
-kjit_job *job_clone(const kjit_job *job) {
-    kjit_job *clone = job_new(job->client, cJSON_Duplicate(job->tree, true));
-    clone->text_estimate = job->text_estimate;
-    const kjit_value *from;
-    DL_FOREACH (job->values, from) {
-        kjit_value *to = value_named(clone, from->name);
-        to->form = from->form;
-        to->wire = from->wire; /* its strings stay the original's */
-        to->array = from->array;
-        to->direction = from->direction;
-        if (from->form == FORM_JSON)
-            keep_text(to, from->text.data);
-    }
-    return clone;
-}
-
 kjit_job *kjit_job_append(kjit_job *job, kjit_job *step) {
     if (job->root != job || step->root != step || step == job || step->steps ||
         step->client != job->client) {
@@ -377,9 +361,7 @@ static void destroy(kjit_job *job) {
     }
     unprepare(job);
     cJSON_Delete(job->tree);
-    cJSON_Delete(job->output_forms);
     bytes_free(&job->text);
-    bytes_free(&job->inspected);
     error_clear(&job->mistake);
     client_release(job->client);
     free(job);
@@ -462,7 +444,7 @@ static void put_children(struct printer *printer, const kjit_job *job, const cJS
 
 static void put_node(struct printer *printer, const kjit_job *job, const cJSON *node) {
     const char *name = var_name(node);
-    const kjit_value *value = name ? job_find_value(job, name) : NULL;
+    const kjit_value *value = name ? find_value(job, name) : NULL;
     if (value && value->form == FORM_JSON)
         bytes_put(printer->out, value->text.data);
     else if (value)

@@ -32,14 +32,10 @@ struct kjit_job {
     struct bytes text; /* empty when the description has changed */
     size_t text_estimate;
     char prepared[KJIT_HANDLE_SIZE];
-    struct bytes inspected; /* the params that `output_forms` answers */
-    cJSON *output_forms;
+    uint64_t room_bytes;       /* what its large outputs took last time */
+    uint64_t asked_with_bytes; /* of input, at its last submission */
     struct error mistake;
 };
-
-/* A copy, not prepared, of a job that has no steps. */
-kjit_job *job_clone(const kjit_job *job);
-kjit_value *job_find_value(const kjit_job *step, const char *name);
 
 /* Writes the job's JSON. `put` writes each value but those that were given as JSON. */
 typedef void value_printer(struct bytes *out, const kjit_value *value);

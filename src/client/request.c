@@ -31,7 +31,7 @@ kjit_result *request_new(kjit_client *client, bool keep) {
     client->spare = NULL;
     request->id = ++client->last_id;
     request->keep = keep;
-    request->submitted = request->abandoned = request->done = false;
+    request->submitted = request->abandoned = request->delivers = false;
     request->tag = 0;
     request->json = "{}";
     return request;
@@ -61,8 +61,13 @@ void kjit_result_free(kjit_result *result) {
     free(result);
 }
 
-static void recycle(kjit_client *client, kjit_result *request) {
+static void release_stages(kjit_client *client, kjit_result *request) {
     stage_release(client, &request->stage);
+    stage_release(client, &request->room);
+}
+
+static void recycle(kjit_client *client, kjit_result *request) {
+    release_stages(client, request);
     if (client->spare || request->error || request->reply.data) {
         kjit_result_free(request);
         return;
@@ -78,6 +83,9 @@ void request_expect(kjit_result *request, const char *name, struct delivery deli
 }
 
 void request_sent(kjit_client *client, kjit_result *request) {
+    request->pending = true;
+    request->turned_back = false;
+    request->room_bytes = 0;
     DL_APPEND(client->pending, request);
     client_flush(client); /* a lost connection fails the request itself */
 }
@@ -100,24 +108,27 @@ static void abandon(kjit_result *request) {
     request->keep = false;
 }
 
+bool request_wait(kjit_client *client, const kjit_result *request) {
+    while (request->pending)
+        if (!client_wait(client))
+            return false;
+    return true;
+}
+
 bool request_await(kjit_client *client, kjit_result *request, bool sent, kjit_result **result) {
     if (result)
         *result = NULL;
-    if (!request_detach(client, request, sent))
-        return false;
-    while (!request->done) {
-        if (!client_wait(client)) {
-            abandon(request);
-            request->abandoned = true;
-            return false;
-        }
-    }
-    return hand_over(client, request, request->error ? NULL : result);
+    return request_detach(client, request, sent && request_wait(client, request)) &&
+           hand_over(client, request, request->error ? NULL : result);
 }
 
 bool request_detach(kjit_client *client, kjit_result *request, bool sent) {
-    if (!sent)
+    if (!sent && request->pending) {
+        abandon(request);
+        request->abandoned = true;
+    } else if (!sent) {
         recycle(client, request);
+    }
     return sent;
 }
 
@@ -161,44 +172,48 @@ static void add_output(kjit_result *request, struct output output) {
     bytes_append(&request->outputs, &output, sizeof output);
 }
 
-static void deliver_staged(kjit_result *request, const struct delivery *delivery) {
-    kjit_array array = delivery->array;
-    if (!array.data) {
-        if (!request->keep)
-            return;
-        if (!(array.data = bulk_alloc(delivery->size))) {
-            out_of_memory(failure_of(request), delivery->size);
-            return;
-        }
-        add_output(request, (struct output){request->names.data + delivery->name_at, array, true});
-    }
-    bulk_copy(array.data, delivery->staged, delivery->size);
+static void finish(kjit_client *client, kjit_result *request) {
+    request->pending = false;
+    DL_DELETE(client->pending, request);
+    if (request->turned_back && !request->abandoned)
+        return;
+    const struct delivery *delivery;
+    for (size_t i = 0; (delivery = delivery_at(request, i)); i++)
+        if (delivery->staged && !request->error)
+            bulk_copy(&client->crew, delivery->to, delivery->staged, delivery->size);
+    release_stages(client, request);
+    if (request->abandoned)
+        kjit_result_free(request);
+    else if (request->submitted)
+        DL_APPEND(client->finished, request);
 }
 
-static void finish(kjit_client *client, kjit_result *request) {
-    if (request->stage) {
-        const struct delivery *delivery;
-        for (size_t i = 0; (delivery = delivery_at(request, i)); i++)
-            if (delivery->staged && !request->error)
-                deliver_staged(request, delivery);
-        stage_release(client, &request->stage);
+static bool take_from_room(kjit_client *client, kjit_result *request, const char *name,
+                           const struct array *array) {
+    uint64_t size = array_size(array);
+    const void *from = request->room ? stage_at(request->room, array->from.offset, size) : NULL;
+    request->room_bytes += round_up(size, STAGE_ALIGNMENT);
+    if (!from || !request->keep)
+        return from;
+    void *kept = bulk_alloc(size);
+    if (kept) {
+        bulk_copy(&client->crew, kept, from, size);
+        add_output(request,
+                   (struct output){name, array_of(array->type, &array->shape, kept), true});
+    } else {
+        out_of_memory(failure_of(request), size);
     }
-    request->done = true;
-    DL_DELETE(client->pending, request);
-    if (request->submitted)
-        DL_APPEND(client->finished, request);
-    else if (request->abandoned)
-        kjit_result_free(request);
+    return true;
 }
 
 static bool take_output(kjit_result *request, const char *name, const struct array *array) {
     const struct delivery *delivery;
     for (size_t i = 0; (delivery = delivery_at(request, i)); i++) {
-        if (!delivery->array.data || strcmp(request->names.data + delivery->name_at, name) != 0)
+        if (strcmp(request->names.data + delivery->name_at, name) != 0)
             continue;
         if (array->byte_count != delivery->size)
             return false;
-        memcpy(delivery->array.data, array->bytes, delivery->size);
+        memcpy(delivery->to, array->bytes, delivery->size);
         return true;
     }
     if (request->keep)
@@ -227,13 +242,20 @@ static bool take_success(kjit_client *client, kjit_result *request, const struct
         const char *name;
         struct value value;
         if (!wire_get_value(&reader, &name, &value, &error) || value.kind != VALUE_ARRAY ||
-            value.array.source != ARRAY_BYTES || !take_output(request, name, &value.array))
+            !(value.array.source == ARRAY_HOST
+                  ? take_from_room(client, request, name, &value.array)
+                  : value.array.source == ARRAY_BYTES && take_output(request, name, &value.array)))
             return false;
     }
     return true;
 }
 
 static bool take_failure(kjit_result *request, const struct wire_head *head) {
+    if (head->form == WIRE_TURNED_BACK) {
+        request->room_bytes = strtoull(head->text, NULL, 10);
+        request->turned_back = true;
+        return true;
+    }
     cJSON *object = json_parse(head->text, head->text_size, JSON_PLAIN, failure_of(request));
     if (!object)
         return false;

@@ -9,7 +9,7 @@ kjit_result *request_new_submission(kjit_client *client, uint64_t tag);
 
 /* An output that is to be copied somewhere when the reply comes. */
 struct delivery {
-    kjit_array array; /* with NULL data, it is kept in the result */
+    void *to;
     uint64_t size;
     const void *staged; /* NULL if it comes in the reply */
     size_t name_at;     /* in the request's `names` */
@@ -18,8 +18,11 @@ struct delivery {
 struct kjit_result {
     kjit_result *prev, *next;
     uint64_t id, tag;
-    bool keep, submitted, abandoned, done;
-    struct host *stage;
+    bool keep, submitted, abandoned, pending;
+    bool delivers;    /* to the arrays that its job gives as outputs */
+    bool turned_back; /* it has not run, and needs a room of `room_bytes` */
+    struct host *stage, *room;
+    uint64_t room_bytes;
     struct bytes deliveries, names;
     struct error *error;
     struct bytes reply; /* holds `json`, and the outputs that came with it */
@@ -29,6 +32,9 @@ struct kjit_result {
 
 void request_expect(kjit_result *request, const char *name, struct delivery delivery);
 void request_sent(kjit_client *client, kjit_result *request);
+
+/* False if the caller gives up. */
+bool request_wait(kjit_client *client, const kjit_result *request);
 
 /* Each takes the request over, whether it was `sent` or failed before that. */
 bool request_await(kjit_client *client, kjit_result *request, bool sent, kjit_result **result);

@@ -4,6 +4,7 @@
 #include "job/job.h"
 
 #define MEMO_JOBS 8
+#define MEMO_BYTES MIB /* of all their texts */
 
 /* Zero-initialised it is empty. */
 struct job_memo {
@@ -11,10 +12,12 @@ struct job_memo {
         struct bytes text;
         struct job *job;
     } entries[MEMO_JOBS];
-    size_t next;
+    size_t next, bytes;
 };
 
-/* Gives a job that nobody else is using, with its kernels still to be found. `memo` may be NULL. */
-struct job *job_from_text(struct job_memo *memo, const char *text, size_t size,
-                          const struct job_setting *setting, struct error *error);
+/* A new reference to a job that nobody else is using, with its kernels still to be found; or NULL.
+ */
+struct job *job_memo_recall(struct job_memo *memo, struct blob text,
+                            const struct template_set *templates);
+void job_memo_keep(struct job_memo *memo, struct blob text, struct job *job);
 void job_memo_free(struct job_memo *memo);

@@ -90,10 +90,26 @@ static bool is_literal(const struct array *array) {
     return array->source == ARRAY_LIST || array->source == ARRAY_BYTES;
 }
 
+static void offer_room(struct run *run, struct placement *placement) {
+    struct array *array = &placement->operand->value.array;
+    if (!array->out || array->into.handle || placement->size < ROOM_OUTPUT_BYTES)
+        return;
+    uint64_t offset = run->room.wanted;
+    run->room.wanted += round_up(placement->size, ARRAY_ALIGNMENT);
+    if (run->room.wanted > run->room.bytes)
+        return;
+    placement->name_in_room = array->out;
+    placement->operand->into_address = run->room.address + offset;
+    array->into = (struct place){run->room.handle, offset};
+    array->out = NULL;
+}
+
 static void lay_out(struct run *run, struct placement *placement, uint64_t *clean_bytes) {
     const struct operand *operand = placement->operand;
     const struct array *array = &operand->value.array;
     placement->size = array_size(array);
+    run->output_count += array->out != NULL;
+    offer_room(run, placement);
     placement->home = choose_home(run, placement);
     placement->staged = placement->home == HOME_STAGING || is_literal(array) || array->out;
     placement->guarded = (placement->home == HOME_STAGING || placement->home == HOME_SCRATCH) &&
@@ -111,20 +127,23 @@ static void lay_out(struct run *run, struct placement *placement, uint64_t *clea
     }
     run->uses_clean |= placement->home == HOME_CLEAN;
     run->guarded |= placement->guarded;
-    run->output_count += array->out != NULL;
     run->output_bytes += array->out ? placement->size : 0;
 }
 
 #define MOST_OUTPUTS 1024
 
+static const char *output_name(const struct placement *placement) {
+    return placement->name_in_room ? placement->name_in_room : placement->operand->value.array.out;
+}
+
 static bool check_output_name(const struct run *run, const struct placement *placement,
                               struct error *error) {
-    const char *name = placement->operand->value.array.out;
+    const char *name = output_name(placement);
     if (run->output_count > MOST_OUTPUTS)
         return fail(error, KJIT_LIMIT, NULL, "a job returns at most %d arrays", MOST_OUTPUTS);
     for (const struct placement *other = run->placements; name && other != placement;
          other = other->next)
-        if (other->operand->value.array.out && strcmp(other->operand->value.array.out, name) == 0)
+        if (output_name(other) && strcmp(output_name(other), name) == 0)
             return fail(error, KJIT_INVALID, placement->operand->field,
                         "two outputs are called \"%.60s\"; name one with {\"out\": NAME}, or send "
                         "it to a temp or a buffer",

@@ -32,6 +32,7 @@ struct placement {
     enum home home;
     uint64_t size, span; /* the span adds the guard and padding */
     uint64_t staging_offset, device_offset;
+    const char *name_in_room; /* as an output, if it goes to the client's room */
 };
 
 struct run {
@@ -41,6 +42,13 @@ struct run {
     struct launch *launches;
     size_t operand_count, launch_count;
     bool partial; /* some vars are unbound, and the templates that take them are left out */
+
+    /* Host memory that the client offers for large outputs. */
+    struct {
+        const char *handle;
+        uint64_t address, bytes;
+        uint64_t wanted; /* by all the large outputs, whether or not they fit */
+    } room;
 
     /* From run_check(). */
     struct placement *placements, **last_placement;

@@ -54,6 +54,16 @@ static bool attach_host(struct request *request, struct operand *operand, const 
     return host && attachment_add(request, host, operand, into, place->offset);
 }
 
+static bool attach_room(struct request *request) {
+    struct operand *whole = ARENA_NEW(&request->run.arena, struct operand, 1);
+    whole->field = "room";
+    struct holding *host =
+        holding_find(request->session, request->run.room.handle, true, &request->error);
+    if (host)
+        request->room = attachment_add(request, host, whole, true, 0);
+    return host;
+}
+
 bool attachments_find(struct request *request) {
     for (size_t i = 0; i < request->run.operand_count; i++) {
         struct operand *operand = &request->run.operands[i];
@@ -65,7 +75,7 @@ bool attachments_find(struct request *request) {
             (array->into.handle && !attach_host(request, operand, &array->into, true)))
             return fail_within(&request->error, "%s", operand->field);
     }
-    return true;
+    return !request->run.room.handle || attach_room(request);
 }
 
 static struct extent *extent_of(const struct request *request,
@@ -84,6 +94,10 @@ bool attachments_address(struct request *request) {
         *(attachment->into ? &attachment->operand->into_address
                            : &attachment->operand->from_address) =
             extent->address + attachment->start;
+    }
+    if (request->room) {
+        request->run.room.address = request->room->operand->into_address;
+        request->run.room.bytes = request->room->holding->bytes;
     }
     return true;
 }

@@ -152,7 +152,7 @@ static uint64_t reply_size(const struct request *request) {
     static const uint8_t printed[] = {[1] = 5, [2] = 15, [4] = 17, [8] = 25};
     uint64_t size = 0;
     if (request->transport == FROM_RING_BINARY || request->transport == FROM_WITHIN)
-        return request->run.output_bytes;
+        return request->transport == FROM_WITHIN ? 0 : request->run.output_bytes;
     for (const struct placement *placement = request->run.placements; placement;
          placement = placement->next) {
         size_t element = type_size(placement->operand->value.array.type);
@@ -180,8 +180,12 @@ enum readiness dispatch_check(struct request *request, enum purpose purpose) {
     if (readiness != READY || request->stage == STAGE_CHECKED)
         return readiness;
     if (!run_check(&request->run, &request->gpu->info, &request->error) ||
-        !attachments_check_bounds(request) ||
-        (purpose == FOR_RUNNING && !check_reply_size(request)))
+        !attachments_check_bounds(request))
+        return REFUSED;
+    request->turned_back =
+        request->asking == WIRE_ONLY_ASK || (request->asking == WIRE_ASK_IF_SHORT &&
+                                             request->run.room.wanted > request->run.room.bytes);
+    if (purpose == FOR_RUNNING && !request->turned_back && !check_reply_size(request))
         return REFUSED;
     request->stage = STAGE_CHECKED;
     return READY;
@@ -305,8 +309,10 @@ static void take_off(struct request *request, struct seat *seat) {
 
 enum readiness dispatch_fly(struct request *request) {
     enum readiness readiness = dispatch_check(request, FOR_RUNNING);
-    if (readiness != READY || must_wait(request))
-        return readiness == READY ? WAITING : readiness;
+    if (readiness != READY || request->turned_back)
+        return readiness;
+    if (must_wait(request))
+        return WAITING;
     if (!request->reply_charged && !request_charge(request, request->reply_bytes))
         return REFUSED;
     request->reply_charged = true;

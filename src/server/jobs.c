@@ -71,6 +71,12 @@ bool job_arrive(struct request *request) {
     return dispatch_seek_steps(request) != REFUSED;
 }
 
+static bool arrive_run(struct request *request) {
+    request->tier = request->session->unreported_tier;
+    request->session->unreported_tier = TIER_MEMORY;
+    return job_arrive(request);
+}
+
 /* All that a run would check. */
 static enum readiness check_only(struct request *request) {
     enum readiness readiness = dispatch_check(request, FOR_CHECKING);
@@ -211,7 +217,7 @@ static enum readiness advance_explain(struct request *request) {
 const struct method run_method = {"run",
                                   .order = IN_ORDER,
                                   .parse = job_parse_whole,
-                                  .arrive = job_arrive,
+                                  .arrive = arrive_run,
                                   .advance = dispatch_fly,
                                   .render = run_put_result};
 const struct method prepare_method = {"prepare", .order = AT_REST, .parse = job_parse_whole,

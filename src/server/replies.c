@@ -12,29 +12,43 @@ static void put_error(struct bytes *out, const struct request *request) {
                    &request->error);
 }
 
+static void put_binary_output(struct bytes *out, const struct run *run,
+                              const struct placement *placement) {
+    const struct array *array = &placement->operand->value.array;
+    struct value output = {VALUE_ARRAY, .array = {ARRAY_BYTES, array->type, true, array->shape,
+                                                  .byte_count = placement->size}};
+    if (placement->name_in_room) {
+        output.array.source = ARRAY_HOST;
+        output.array.from = array->into;
+        wire_put_value(out, placement->name_in_room, &output);
+    } else if (array->out) {
+        output.array.bytes = run->staging + placement->staging_offset;
+        wire_put_value(out, array->out, &output);
+    }
+}
+
 static void render_binary(const struct request *request, struct bytes *out) {
     struct bytes text = {0};
-    bool failed = request->error.kind;
-    if (failed) {
+    struct wire_head head = {.id = request->wire_id};
+    if (request->error.kind) {
+        head.form = WIRE_FAILURE;
         put_error(&text, request);
+    } else if (request->turned_back) {
+        head.form = WIRE_TURNED_BACK;
+        bytes_put_u64(&text, request->run.room.wanted);
     } else {
+        head.form = WIRE_SUCCESS;
+        head.value_count = (uint32_t)request->run.output_count;
         bytes_put(&text, "{");
         run_put_details(request, &text);
     }
-    struct wire_head head = {request->wire_id, failed ? WIRE_FAILURE : WIRE_SUCCESS, text.data,
-                             text.size, failed ? 0 : (uint32_t)request->run.output_count};
+    head.text = text.data;
+    head.text_size = text.size;
     size_t start = frame_begin(out, WIRE_RESULT);
     wire_put_head(out, &head);
-    for (const struct placement *placement = request->run.placements; placement && !failed;
-         placement = placement->next) {
-        const struct array *array = &placement->operand->value.array;
-        struct value output = {VALUE_ARRAY, .array = {ARRAY_BYTES, array->type, true, array->shape,
-                                                      .byte_count = placement->size}};
-        if (!array->out)
-            continue;
-        output.array.bytes = request->run.staging + placement->staging_offset;
-        wire_put_value(out, array->out, &output);
-    }
+    for (const struct placement *placement = request->run.placements; placement && head.value_count;
+         placement = placement->next)
+        put_binary_output(out, &request->run, placement);
     frame_end(out, start);
     bytes_free(&text);
 }
@@ -97,7 +111,9 @@ static void reply_in_batch(struct request *request, const struct bytes *reply) {
 void rpc_reply(struct request *request) {
     struct server *server = request->session->server;
     struct bytes *reply = request->rendered ? &request->result : &server->reply;
-    if (request->method == &run_method)
+    if (request->turned_back && !request->error.kind)
+        request->session->unreported_tier = request->tier;
+    else if (request->method == &run_method)
         stats_count_job(request);
     if (request->error.kind)
         log_debug("client %" PRIu64 " got %s", request->session->id,

@@ -148,13 +148,15 @@ static struct request *parse_json(struct message *message, const struct job_sett
     return request;
 }
 
-static bool read_binary(struct request *request, struct wire_reader reader, struct job_memo *memo,
+static bool read_binary(struct request *request, struct wire_reader reader,
                         const struct job_setting *setting) {
     struct wire_head head;
     if (!wire_get_head(&reader, &head, &request->error))
         return false;
     request->wire_id = head.id;
     request->notification = !head.id;
+    request->run.room.handle = head.room;
+    request->asking = head.asking;
     if (head.value_count > JOB_MAX_SLOTS)
         return fail(&request->error, KJIT_LIMIT, "vars", "a job has at most %d values",
                     JOB_MAX_SLOTS);
@@ -167,13 +169,17 @@ static bool read_binary(struct request *request, struct wire_reader reader, stru
         request->prepared = head.text;
         return true;
     }
-    request->job = job_from_text(memo, head.text, head.text_size, setting, &request->error);
-    return request->job;
+    if (request->job)
+        return true;
+    cJSON *tree = json_parse(head.text, head.text_size, JSON_PACK_NUMBERS, &request->error);
+    request->new_text = (struct blob){head.text, head.text_size};
+    return tree && (request->job = job_parse(tree, setting, &request->error));
 }
 
 static struct request *parse_binary(struct message *message, const struct job_setting *setting) {
     struct request *request = request_new();
     request->method = &run_method;
+    request->job = message->known;
     request->prev = request;
     /* The values point into the frame, and a run may have to be staged again after a fault. */
     const char *text = message->storage.data
@@ -181,7 +187,7 @@ static struct request *parse_binary(struct message *message, const struct job_se
                            : arena_copy(&request->run.arena, message->text, message->size);
     request->storage = message->storage;
     message->storage = (struct bytes){0};
-    read_binary(request, (struct wire_reader){text, text + message->size}, message->memo, setting);
+    read_binary(request, (struct wire_reader){text, text + message->size}, setting);
     return request;
 }
 
@@ -202,6 +208,8 @@ struct request *rpc_parse(struct message *message, const struct job_setting *set
 static void accept_all(struct session *session, struct request *requests) {
     for (struct request *request = requests, *next; request; request = next) {
         next = request->next;
+        if (request->job && request->new_text.size)
+            job_memo_keep(&session->memo, request->new_text, request->job);
         session_accept(session, request);
     }
 }
@@ -229,12 +237,24 @@ static void on_parsed(void *context) {
     free(parsing);
 }
 
+static struct job *recall_job(struct session *session, const struct message *message) {
+    struct wire_head head;
+    struct error error;
+    error.log = NULL;
+    if (message->transport != FROM_RING_BINARY || message->size > MEMO_BYTES + LARGE_BYTES ||
+        !wire_get_head(&(struct wire_reader){message->text, message->text + message->size}, &head,
+                       &error) ||
+        head.form != WIRE_JOB)
+        return NULL;
+    return job_memo_recall(&session->memo, (struct blob){head.text, head.text_size},
+                           session->server->config->templates);
+}
+
 void rpc_receive(struct session *session, struct message *message) {
     struct server *server = session->server;
     struct job_setting setting = {server->config->templates, server->config->include_dirs, false};
     uint64_t budget = server->config->limits.message_memory_bytes;
-    if (message->size < LARGE_BYTES) {
-        message->memo = &session->memo;
+    if ((message->known = recall_job(session, message)) || message->size < LARGE_BYTES) {
         accept_all(session, rpc_parse(message, &setting));
     } else if (server->message_memory + parsed_size(message) > budget) {
         struct error error = {0};

@@ -8,8 +8,8 @@ struct message {
     enum transport transport;
     const char *text; /* followed by a NUL or a newline */
     size_t size;
-    struct bytes storage;  /* holds the text of a large message, and is taken over */
-    struct job_memo *memo; /* for a small one, or NULL */
+    struct bytes storage; /* holds the text of a large message, and is taken over */
+    struct job *known;    /* the job that a binary one describes, if it has been parsed before */
     size_t nodes; /* the most JSON values that there is memory for, or 0 for the usual limit */
 };
 

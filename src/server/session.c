@@ -134,10 +134,15 @@ static void render_on_thread(uv_work_t *work) {
     rpc_render(work->data, &((struct request *)work->data)->result);
 }
 
+/* The most bytes of output that take about 100 µs to write. */
+static uint64_t quickly_rendered(const struct request *request) {
+    return request->transport == FROM_RING_BINARY || request->base64 ? 256 * KIB : 16 * KIB;
+}
+
 /* True once the reply can be sent without holding up the loop. */
 static bool is_rendered(struct request *request) {
-    if (request->rendered || request->error.kind || request->notification ||
-        request->run.output_bytes < LARGE_BYTES / 4 || !request->method->render)
+    if (request->rendered || request->error.kind || request->notification || request->turned_back ||
+        request->run.output_bytes < quickly_rendered(request) || !request->method->render)
         return !request->busy;
     request->rendered = request->large = true;
     request_offload(request, render_on_thread);

@@ -1,6 +1,7 @@
 /* One client's state and its requests, whichever transport brought them. */
 #pragma once
 
+#include "base/wire.h"
 #include "job/memo.h"
 #include "job/run.h"
 #include "server/holdings.h"
@@ -56,16 +57,19 @@ struct request {
     uint64_t arrived_at, charged;
 
     struct job *job;
+    struct blob new_text; /* of a binary message's job, if it had to be parsed */
     const char *prepared; /* a handle in place of a job */
     struct named_value *vars;
     size_t var_count;
     bool base64, warming;
+    enum wire_asking asking;
+    bool turned_back;
 
     enum stage stage;
     enum cache_tier tier;
     struct gpu *gpu;
     struct run run;
-    struct attachment *attachments;
+    struct attachment *attachments, *room;
     struct gpu_module **modules; /* one for each launch */
     struct extent staging, scratch;
     uint64_t reply_bytes;
@@ -123,6 +127,7 @@ struct session {
     uint64_t host_map_count;
     struct prepared *prepared;
     struct job_memo memo;
+    enum cache_tier unreported_tier; /* of a run that was turned back, for when it comes again */
 
     uint64_t jobs, faults;
     unsigned strikes;

@@ -50,7 +50,8 @@ static void seed_binary_runs(void) {
     for (size_t i = 0; i < COUNT_OF(arrays); i++) {
         struct bytes frames = {0};
         frame_begin(&frames, WIRE_RUN);
-        wire_put_head(&frames, &(struct wire_head){i, WIRE_JOB, job, strlen(job), 3});
+        wire_put_head(&frames, &(struct wire_head){i, WIRE_JOB, job, strlen(job), 3,
+                                                   i ? "h:0:2" : NULL, WIRE_ASK_IF_SHORT});
         wire_put_value(&frames, "x", &(struct value){VALUE_ARRAY, .array = arrays[i]});
         wire_put_value(&frames, "op", &(struct value){VALUE_TEXT, .text = "sum"});
         wire_put_value(&frames, "axis", &(struct value){.kind = VALUE_NUMBER});

@@ -148,7 +148,7 @@ static void arrays_of_every_size_go_in_and_out(UNUSED void **state) {
 }
 
 static void a_templates_large_output_needs_no_array(UNUSED void **state) {
-    enum { MOST = 400000 }; /* more than this daemon's limit on a message */
+    enum { MOST = 400000 }; /* more than this daemon's limit on a reply */
     int *x = counting(malloc(4 * MOST), MOST, 0);
     kjit_job *job = kjit_job_template(client, "reverse");
     static const int counts[] = {MOST, MOST, MOST - 9, 3};
@@ -164,6 +164,94 @@ static void a_templates_large_output_needs_no_array(UNUSED void **state) {
     }
     kjit_job_free(job);
     free(x);
+}
+
+static long jobs_counted(void) {
+    kjit_result *result;
+    assert_ok(kjit_call(client, "stats", NULL, &result));
+    long count = atol(strstr(kjit_result_json(result), "\"jobs\":") + strlen("\"jobs\":"));
+    kjit_result_free(result);
+    return count;
+}
+
+static void outputs_named_in_json_may_be_of_any_size(UNUSED void **state) {
+    enum { MOST = 500001 };
+    static const int counts[] = {40000, MOST, 300000, MOST, 3, 300000, 300000, MOST, 3};
+    int *x = counting(malloc(4 * MOST), MOST, 1), zero = 0, runs;
+    char counter[KJIT_HANDLE_SIZE], json[64];
+    assert_ok(kjit_buffer_create(client, ints(&zero, 1), NULL, counter));
+    kjit_job *job =
+        kjit_job_source(client,
+                        "__global__ void twice(const int* x, int* y, int* z, int n, int* runs) {\n"
+                        "    for (int i = 0; i < n; i++) y[i] = 2 * x[i], z[i] = 3 * x[i];\n"
+                        "    ++*runs;\n"
+                        "}",
+                        "twice");
+    kjit_job_dims(job, "grid", 1, 1, 1);
+    kjit_job_dims(job, "block", 1, 1, 1);
+    kjit_set_buffer(kjit_arg_at(job, 4), counter);
+    long before = jobs_counted();
+    for (int i = 0; i < 9; i++) {
+        kjit_set_input(kjit_arg_at(job, 0), ints(x, counts[i]));
+        for (int out = 0; out < 2; out++) {
+            snprintf(json, sizeof json, "{\"count\": %d, \"out\": \"%c\"}", counts[i], "yz"[out]);
+            kjit_set_json(kjit_arg_at(job, 1 + out), json);
+        }
+        kjit_set_int(kjit_arg_at(job, 3), counts[i]);
+        kjit_result *result;
+        if (i >= 5)
+            assert_ok(kjit_submit(job, 0));
+        assert_ok(i >= 5 ? kjit_poll(client, -1, &result) : kjit_run(job, &result));
+        assert_non_null(strstr(kjit_result_json(result), i ? "\"memory\"" : "\"miss\""));
+        assert_int_equal(kjit_result_output(result, "z")->shape[0], counts[i]);
+        assert_multiples(kjit_result_output(result, "y")->data, counts[i], 1, 2);
+        assert_multiples(kjit_result_output(result, "z")->data, counts[i], 1, 3);
+        kjit_result_free(result);
+    }
+    assert_ok(kjit_buffer_read(client, counter, 0, ints(&runs, 1)));
+    assert_true(runs == 9 && jobs_counted() - before == 9);
+
+    kjit_set_input(kjit_arg_at(job, 0), ints(x, MOST));
+    kjit_set_json(kjit_arg_at(job, 1), "{\"count\": 40000, \"out\": \"z\"}");
+    assert_ok(kjit_submit(job, 0));
+    assert_error(kjit_poll(client, -1, NULL), KJIT_INVALID, "two outputs");
+    kjit_job_free(job);
+    free(x);
+}
+
+static void a_failed_post_stops_a_run_that_needs_room(UNUSED void **state) {
+    enum { EACH = 100000 };
+    char buffer[KJIT_HANDLE_SIZE];
+    assert_ok(kjit_buffer_create(client, ints(NULL, EACH), NULL, buffer));
+    kjit_job *bad = kjit_job_template(client, "reverse"),
+             *good = kjit_job_template(client, "reverse");
+    kjit_set_buffer(kjit_arg(bad, "x"), "missing");
+    kjit_set_buffer(kjit_arg(good, "x"), buffer);
+    assert_ok(kjit_post(bad));
+    assert_error(kjit_run(good, NULL), KJIT_NOT_FOUND, "missing");
+    run_once(good);
+    kjit_job_free(bad);
+}
+
+/* Each is too long to parse on the loop, and together they are too long to remember. */
+static void long_sources_are_told_apart(UNUSED void **state) {
+    for (int run = 0, x = 1, y; run < 9; run++) {
+        int factor = 2 + run / 2 % 3;
+        char *text;
+        assert_true(
+            asprintf(&text,
+                     "%400000s__global__ void k(const int* x, int* y, int) { *y = *x * %d; }", "",
+                     factor) > 0);
+        kjit_job *job = kjit_job_source(client, text, "k");
+        kjit_job_dims(job, "grid", 1, 1, 1);
+        kjit_job_dims(job, "block", 1, 1, 1);
+        kjit_set_input(kjit_arg_at(job, X), ints(&x, 1));
+        kjit_set_output(kjit_arg_at(job, Y), ints(&y, 1));
+        kjit_set_int(kjit_arg_at(job, 2), 0);
+        run_once(job);
+        assert_int_equal(y, factor * x++);
+        free(text);
+    }
 }
 
 static void host_memory_goes_by_reference(UNUSED void **state) {
@@ -516,6 +604,9 @@ static void closing_leaves_no_descriptor(UNUSED void **state) {
 static void a_forked_child_is_refused_and_harms_nothing(UNUSED void **state) {
     int x = 4, y = 0, *host = kjit_host_alloc(client, 4), status;
     kjit_job *job = affine(&x, host, 2, 1);
+    int *large = calloc(1 << 20, 4); /* its copy starts helpers, which the child will not have */
+    run_once(affine(large, large, 1, 1 << 20));
+    free(large);
     assert_ok(kjit_prepare(job));
     assert_ok(kjit_submit(job, 5));
     pid_t child = fork();
@@ -610,6 +701,9 @@ int main(int argc, char **argv) {
         TEST(a_prepared_job_takes_new_values_and_a_new_description),
         TEST(arrays_of_every_size_go_in_and_out),
         TEST(a_templates_large_output_needs_no_array),
+        TEST(outputs_named_in_json_may_be_of_any_size),
+        TEST(a_failed_post_stops_a_run_that_needs_room),
+        TEST(long_sources_are_told_apart),
         TEST(host_memory_goes_by_reference),
         TEST(staging_and_host_memory_keep_within_the_daemons_limit),
         TEST(submissions_keep_their_tags_while_replies_pile_up),

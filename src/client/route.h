@@ -1,0 +1,20 @@
+/* Checks a job's values, and chooses how each array travels. */
+#pragma once
+
+#include "client/job.h"
+
+struct load {
+    uint32_t value_count;
+    uint64_t staged_bytes, input_bytes;
+    uint64_t room_bytes; /* of the large outputs with NULL data */
+    bool delivers;       /* an output goes to ordinary memory */
+};
+
+bool job_check(const kjit_job *job);
+/* Checks the job and each value, before anything is copied or sent. */
+bool job_weigh(kjit_job *job, struct load *load);
+
+/* Fills in each array's form on the wire, and copies large inputs to a stage that `request` gets.
+ * With no `load`, large arrays keep only their type and shape. A NULL `request` receives nothing.
+ */
+bool job_route(kjit_job *job, const struct load *load, kjit_result *request);
