@@ -93,9 +93,14 @@ __device__ inline bool take_ticket(unsigned *ticket, unsigned blocks) {
     return taken == blocks - 1;
 }
 
-__device__ inline bool arrive_last(unsigned *ticket, unsigned blocks) {
+// Once the whole block is here, one thread asks and all get the answer.
+template <class Question> __device__ __forceinline__ bool ask_once(Question question) {
     __syncthreads();
-    return __syncthreads_or(threadIdx.x == 0 && take_ticket(ticket, blocks));
+    return __syncthreads_or(threadIdx.x == 0 && question());
+}
+
+__device__ inline bool arrive_last(unsigned *ticket, unsigned blocks) {
+    return ask_once([&] { return take_ticket(ticket, blocks); });
 }
 
 // A matrix of partials in which each of `height` blocks writes one row, and has one ticket. The
@@ -145,8 +150,7 @@ template <class Fold> struct Meeting {
     }
 
     __device__ bool meet() const {
-        __syncthreads();
-        return __syncthreads_or(threadIdx.x == 0 && arrive());
+        return ask_once([&] { return arrive(); });
     }
 };
 

@@ -18,6 +18,10 @@ __global__ void rotate(int* x, int bytes) {
 }"""
 
 
+# Work becomes a graph only if it took a small part of its limit; no stall is a part of this one.
+NO_LIMIT = {"timeout_ms": 2**31 - 1}
+
+
 def graph_launches(client):
     return client.call("stats")["graph_launches"]
 
@@ -65,9 +69,9 @@ def test_a_frame_becomes_a_graph_whose_steps_keep_their_own_settings(client):
         {**rotate, "args": [x, 64], "shared_bytes": 64, "carveout": "l1"},
         {"args": [x, 0], "constants": {"gain": [-1]}},
     ]
-    frame = client.call("prepare", source=STEPS, entry="affine", grid=1, block=4, steps=steps)[
-        "job"
-    ]
+    frame = client.call(
+        "prepare", source=STEPS, entry="affine", grid=1, block=4, steps=steps, **NO_LIMIT
+    )["job"]
     before = graph_launches(client)
     views = [new_buffer(client, [0] * 4) for _ in range(2)]
     sent = []
@@ -82,10 +86,11 @@ def test_a_frame_becomes_a_graph_whose_steps_keep_their_own_settings(client):
     for k, request in enumerate(sent):
         expected = -(np.roll(np.array([k, 1, 2, 3]) * (k + 2) + 5 + k, -2) + 1)
         assert data_of(client.result(request), "x") == expected.tolist()
-    assert graph_launches(client) - before >= 10
+    wait_until(lambda: graph_launches(client) - before >= 10)
 
 
-def test_a_long_frame_keeps_its_order_as_two_graphs(client):
+@pytest.mark.parametrize("first", [[], [job("linger", None, 5)]], ids=["brief", "slow"])
+def test_a_long_frame_keeps_its_order_as_two_graphs(start_daemon, daemon, first):
     steps = [
         {
             "args": [{"temp": "x"}, {"var": f"plus{k}"}],
@@ -93,18 +98,20 @@ def test_a_long_frame_keeps_its_order_as_two_graphs(client):
         }
         for k in range(30)
     ]
-    temps = {"x": {"count": 1, "out": "x"}}
-    frame = client.call(
-        "prepare", source=STEPS, entry="affine", grid=1, block=1, steps=steps, temps=temps
-    )["job"]
-    before = graph_launches(client)
-    for run in range(5):
-        expected = 0
-        for k in range(30):
-            expected = expected * (2 if k % 9 == 8 else 1) + run * k
-        values = {f"plus{k}": run * k for k in range(30)}
-        assert data_of(client.call("run", job=frame, vars=values), "x") == [expected]
-    wait_until(lambda: graph_launches(client) - before == 8)
+    whole = {"steps": first + steps, "temps": {"x": {"count": 1, "out": "x"}}, **NO_LIMIT}
+    with start_daemon(cache_dir=str(daemon.cache_dir)).connect() as client:
+        frame = client.call("prepare", source=STEPS, entry="affine", grid=1, block=1, **whole)[
+            "job"
+        ]
+        for run in range(5):
+            expected = 0
+            for k in range(30):
+                expected = expected * (2 if k % 9 == 8 else 1) + run * k
+            values = {f"plus{k}": run * k for k in range(30)}
+            assert data_of(client.call("run", job=frame, vars=values), "x") == [expected]
+            # The front can see a job end before the executor does, but not a timed one.
+            client.call("run", **job("linger", None, 0), time=True)
+            assert graph_launches(client) == 2 * run
 
 
 def test_vars_are_checked_on_each_run(client):

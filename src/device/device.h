@@ -55,7 +55,7 @@ struct device_api {
     void (*snapshot_free)(uint64_t copy);
 
     /* Work on one stream runs in order, and streams run side by side. Nothing below waits for a
-     * kernel but stream_drain(). */
+     * kernel but stream_drain() and, now and then, graph_create(). */
     struct device_stream *(*stream_create)(struct error *error);
     bool (*submit)(struct device_stream *stream, const struct device_op *op, struct error *error);
     /* Stores `value` in pinned memory once the work so far is done and its writes are visible.
@@ -67,7 +67,7 @@ struct device_api {
     /* Waits for the stream, and writes out what its kernels printed. */
     bool (*stream_drain)(struct device_stream *stream, struct error *error);
 
-    /* The time at which the stream gets here. */
+    /* The time at which the stream gets here. It may be read only after that. */
     struct device_stamp *(*stamp)(struct device_stream *stream, struct error *error);
     double (*stamp_microseconds)(struct device_stamp *from, struct device_stamp *to);
     void (*stamp_free)(struct device_stamp *stamp);

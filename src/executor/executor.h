@@ -41,7 +41,7 @@ struct module {
 /* Whole steps of a body, which can go to the device as one graph. */
 struct piece {
     uint32_t start, end; /* in bytes from the start of the plan */
-    uint32_t ops, steps;
+    uint32_t ops, first_step, steps;
 };
 
 struct task {
@@ -168,6 +168,8 @@ uint64_t submit_bulk(struct executor *executor, const struct task *task, enum pl
 /* The graph for the task's piece, with its arguments, or NULL for now. */
 struct device_graph *graph_for(struct executor *executor, struct lane *lane,
                                const struct task *task);
+void graph_build_ahead(struct executor *executor, struct lane *lane, const struct task *task,
+                       const struct piece *piece);
 void graphs_forget(struct executor *executor, struct lane *lane);
 
 /* modules.c */

@@ -31,10 +31,18 @@ static bool may_build(const struct executor *executor) {
     return true;
 }
 
-static void build(struct executor *executor, struct cached_graph *cached, const char *body,
-                  size_t size, uint32_t body_ops) {
-    struct device_op *ops = xcalloc((size_t)body_ops * cached->unroll + 1, sizeof *ops);
-    size_t count = 0;
+static void hold_body(struct cached_graph *cached, const char *body, size_t size) {
+    bytes_truncate(&cached->body, 0);
+    bytes_append(&cached->body, body, size);
+}
+
+static void build(struct executor *executor, struct cached_graph *cached, const struct task *task,
+                  const struct piece *piece) {
+    if (cached->graph || cached->refused || !task->brisk || !may_build(executor))
+        return;
+    const char *body = task->plan_bytes + piece->start;
+    size_t size = piece->end - piece->start, count = 0;
+    struct device_op *ops = xcalloc((size_t)piece->ops * cached->unroll + 1, sizeof *ops);
     for (size_t at = 0; at < size; at += op_in(body, at)->size)
         count += op_resolve(executor, op_in(body, at), &ops[count]);
     for (cached->nodes_per_copy = count; count < cached->nodes_per_copy * cached->unroll; count++)
@@ -42,6 +50,7 @@ static void build(struct executor *executor, struct cached_graph *cached, const 
     struct error error = {0};
     cached->graph = count ? executor->device->graph_create(ops, count, &error) : NULL;
     cached->refused = !cached->graph;
+    hold_body(cached, body, size);
     free(ops);
     executor_exit_if_lost(executor, &error);
 }
@@ -71,39 +80,53 @@ static bool update(struct executor *executor, struct cached_graph *cached, const
                 return false;
         node++;
     }
+    hold_body(cached, body, size);
     return true;
+}
+
+static struct cached_graph *find(struct lane *lane, const struct task *task,
+                                 const struct piece *piece) {
+    for (struct cached_graph *entry = lane->graphs; entry < lane->graphs + GRAPHS_PER_LANE; entry++)
+        if (entry->routine == task_plan(task)->routine && entry->first_step == piece->first_step &&
+            entry->unroll == task->unroll && entry->steps == piece->steps)
+            return entry;
+    return NULL;
+}
+
+static void note_first_sight(struct executor *executor, struct lane *lane,
+                             const struct task *task) {
+    struct cached_graph *oldest = lane->graphs;
+    for (struct cached_graph *entry = lane->graphs; entry < lane->graphs + GRAPHS_PER_LANE; entry++)
+        oldest = entry->last_used < oldest->last_used ? entry : oldest;
+    drop(executor, oldest);
+    *oldest = (struct cached_graph){task_plan(task)->routine, executor->now, task->piece.first_step,
+                                    task->piece.steps, .unroll = task->unroll};
 }
 
 struct device_graph *graph_for(struct executor *executor, struct lane *lane,
                                const struct task *task) {
-    const struct plan *plan = task_plan(task);
-    uint32_t size = task->piece.end - task->piece.start;
-    struct cached_graph *cached = NULL, *oldest = lane->graphs;
-    for (struct cached_graph *entry = lane->graphs; entry < lane->graphs + GRAPHS_PER_LANE;
-         entry++) {
-        if (entry->routine == plan->routine && entry->first_step == task->step &&
-            entry->unroll == task->unroll && entry->steps == task->piece.steps)
-            cached = entry;
-        oldest = entry->last_used < oldest->last_used ? entry : oldest;
-    }
+    const struct piece *piece = &task->piece;
+    struct cached_graph *cached = find(lane, task, piece);
     /* Building costs as much as many launches, so it waits for a second sight. */
     if (!cached) {
-        drop(executor, oldest);
-        *oldest = (struct cached_graph){plan->routine, executor->now, task->step, task->piece.steps,
-                                        .unroll = task->unroll};
+        note_first_sight(executor, lane, task);
         return NULL;
     }
     cached->last_used = executor->now;
-    if (cached->refused || !task->brisk)
+    if (!task->brisk)
         return NULL;
-    const char *body = task->plan_bytes + task->piece.start;
-    if (cached->graph && !update(executor, cached, body, size)) {
+    if (cached->graph &&
+        !update(executor, cached, task->plan_bytes + piece->start, piece->end - piece->start)) {
         executor->device->graph_free(cached->graph);
         cached->graph = NULL;
     }
-    if (!cached->graph && may_build(executor))
-        build(executor, cached, body, size, task->piece.ops);
-    bytes_truncate(&cached->body, 0);
-    bytes_append(&cached->body, body, size);
+    build(executor, cached, task, piece);
     return cached->graph;
+}
+
+void graph_build_ahead(struct executor *executor, struct lane *lane, const struct task *task,
+                       const struct piece *piece) {
+    struct cached_graph *cached = find(lane, task, piece);
+    if (cached)
+        build(executor, cached, task, piece);
 }

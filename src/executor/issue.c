@@ -74,7 +74,8 @@ static void choose_piece(struct executor *executor, struct lane *lane, struct ta
     const struct plan *plan = task_plan(task);
     uint32_t end = plan->section_end[PLAN_BODY];
     bool leading = !task->step && plan->repeat == 1 && plan->body_ops >= GRAPH_SPLIT_OPS;
-    struct piece piece = {.start = task->step ? task->cursor : plan->section_end[PLAN_PROLOGUE]};
+    struct piece piece = {.start = task->step ? task->cursor : plan->section_end[PLAN_PROLOGUE],
+                          .first_step = task->step};
     piece.end = piece.start;
     for (bool enough = false; piece.end < end && !enough; piece.ops++) {
         const struct plan_op *op = plan_op_at(plan, piece.end);
@@ -84,6 +85,11 @@ static void choose_piece(struct executor *executor, struct lane *lane, struct ta
     }
     task->piece = piece;
     task->graph = graph_for(executor, lane, task);
+    /* Once the first is running, the second could be built only if the frame were brief. */
+    if (leading && task->graph)
+        graph_build_ahead(executor, lane, task,
+                          &(struct piece){piece.end, end, plan->body_ops - piece.ops, piece.steps,
+                                          plan->step_count - piece.steps});
 }
 
 /* Decides, from the routine's last time, how the next iterations go to the device. */

@@ -200,7 +200,20 @@ void attachments_heal(const struct request *request) {
         attachment->holding->tainted &= !attachment->heals;
 }
 
+/* Pinning may have failed for want of memory, so the next job tries again, unless another
+ * than this one and the table refers to the holding. */
+static void forget_failed_pin(const struct request *request, const struct attachment *attachment) {
+    if (attachment->holding->gpu || attachment->holding->references != 2 || !request->error.kind ||
+        !request->gpu)
+        return;
+    struct extent *extent = extent_of(request, attachment);
+    if (extent->slab && extent_readiness(extent, &(struct error){0}) == REFUSED)
+        extent_release(extent);
+}
+
 void attachments_release(struct request *request) {
-    for (; request->attachments; request->attachments = request->attachments->next)
+    for (; request->attachments; request->attachments = request->attachments->next) {
+        forget_failed_pin(request, request->attachments);
         holding_release(request->attachments->holding);
+    }
 }

@@ -51,15 +51,23 @@ void limits_add_json(const struct limits *limits, cJSON *object) {
     cJSON_AddNumberToObject(object, "stdout_bytes", STDOUT_MAX_BYTES);
 }
 
+/* libuv before 1.45 knows only the first version of cgroups. */
+static uint64_t usable_memory(void) {
+    struct bytes text = {0};
+    uint64_t old_limit = uv_get_constrained_memory();
+    uint64_t limit =
+        file_read("/sys/fs/cgroup/memory.max", KIB, &text) ? strtoull(text.data, NULL, 10) : 0;
+    bytes_free(&text);
+    return min_u64(uv_get_total_memory(), limit ? limit : old_limit ? old_limit : UINT64_MAX);
+}
+
 static bool read_limits(const cJSON *object, struct limits *limits, struct error *error) {
     const char *names[COUNT_OF(limit_rows) + 1] = {0};
     for (size_t i = 0; i < COUNT_OF(limit_rows); i++) {
         names[i] = limit_rows[i].name;
         *limit_in(limits, &limit_rows[i]) = limit_rows[i].usual;
     }
-    uint64_t in_container = uv_get_constrained_memory();
-    limits->device.pinned_memory_bytes =
-        min_u64(uv_get_total_memory(), in_container ? in_container : UINT64_MAX) / 2;
+    limits->device.pinned_memory_bytes = usable_memory() / 2;
     limits->compile.workers = min_u64(uv_available_parallelism(), 32);
     if (object && !json_check_keys(object, names, error))
         return false;

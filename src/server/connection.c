@@ -428,22 +428,24 @@ static bool admit(struct server *server, int fd, struct ucred *peer, struct erro
 void connection_accept(struct server *server, int fd) {
     struct error error = {0};
     struct ucred peer;
-    if (!admit(server, fd, &peer, &error)) {
+    struct connection *connection = xcalloc(1, sizeof *connection);
+    if (!admit(server, fd, &peer, &error) ||
+        (uv_poll_init(&server->loop, &connection->poll, fd) != 0 &&
+         !fail(&error, KJIT_LIMIT, NULL, "the daemon cannot watch another connection"))) {
         struct bytes line = {0};
         rpc_render(&(struct request){.error = error}, &line);
         socket_send(fd, line.data, line.size, -1);
         bytes_free(&line);
         close(fd);
+        free(connection);
         return;
     }
-    struct connection *connection = xcalloc(1, sizeof *connection);
     connection->server = server;
     connection->fd = fd;
     connection->ring_end = UINT64_MAX;
     connection->session = session_open(server, connection);
     connection->session->pid = peer.pid;
     log_debug("client %" PRIu64 " is process %d", connection->session->id, peer.pid);
-    uv_poll_init(&server->loop, &connection->poll, fd);
     connection->poll.data = connection;
     DL_APPEND(server->connections, connection);
     server->connection_count++;

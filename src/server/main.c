@@ -1,13 +1,16 @@
 #include "server/warm.h"
 
+#include <fcntl.h>
 #include <getopt.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #define EXIT_USAGE 2
+#define FEWEST_DESCRIPTORS 32
 
 static const char usage[] =
     "Usage: kjitd [OPTION]...\n"
@@ -61,13 +64,21 @@ static int report(struct error *error, int status) {
     return status;
 }
 
-static void prepare_process(void) {
+static bool prepare_process(struct error *error) {
+    /* If a standard stream were closed, the log would go to whatever took its number. */
+    int fd;
+    while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
+        continue;
+    close(fd);
     struct rlimit descriptors;
     getrlimit(RLIMIT_NOFILE, &descriptors);
     descriptors.rlim_cur = descriptors.rlim_max;
     setrlimit(RLIMIT_NOFILE, &descriptors);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    return descriptors.rlim_cur >= FEWEST_DESCRIPTORS ||
+           fail(error, KJIT_LIMIT, NULL,
+                "the daemon needs at least %d open files; raise `ulimit -n`", FEWEST_DESCRIPTORS);
 }
 
 int main(int argc, char **argv) {
@@ -93,6 +104,7 @@ int main(int argc, char **argv) {
         return sound ? EXIT_SUCCESS : report(&error, EXIT_USAGE);
     }
     log_set_level(config->log_level);
-    prepare_process();
-    return server_run(config, &flags, &error) ? EXIT_SUCCESS : report(&error, EXIT_FAILURE);
+    return prepare_process(&error) && server_run(config, &flags, &error)
+               ? EXIT_SUCCESS
+               : report(&error, EXIT_FAILURE);
 }

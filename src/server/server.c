@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/random.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
@@ -253,6 +254,9 @@ static bool start(struct server *server, struct error *error) {
     supervisor_start(&server->supervisor);
     server->tunings = tunings_open(config->cache_dir);
     warming_start(server, config->warm, config->warm_recent);
+    for (const char *const *folder = config->include_dirs; folder && *folder; folder++)
+        if (access(*folder, X_OK) != 0)
+            log_warning("include_dirs: cannot search %s: %s", *folder, strerror(errno));
     log_info("listening on %s", server->listener.address.sun_path);
     return true;
 }
@@ -263,14 +267,17 @@ bool server_run(struct config *config, const struct config_flags *flags, struct 
     server->flags = *flags;
     server->started_at = server->now = clock_ns();
     spin_init(&server->spin);
-    uv_loop_init(&server->loop);
-    bool started = start(server, error);
+    int status = uv_loop_init(&server->loop);
+    bool started =
+        status ? fail(error, KJIT_LIMIT, NULL, "cannot start the loop: %s", uv_strerror(status))
+               : start(server, error);
     if (started) {
         serve(server);
         warming_free(server);
         tunings_close(server->tunings);
     }
-    uv_loop_close(&server->loop);
+    if (!status)
+        uv_loop_close(&server->loop);
     bytes_free(&server->reply);
     config_free(config);
     free(server);
