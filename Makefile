@@ -122,7 +122,6 @@ clean:
 
 export PATH := $(PATH):$(abspath $(TOOLS))/bin
 export KJIT_BUILD := $(abspath $(BUILD))
-export KJIT_SANITIZE := $(SANITIZE)
 parallel = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 build = $(if $(PREBUILT),,+@$(MAKE) $(parallel) $(1))
 

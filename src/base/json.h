@@ -10,8 +10,9 @@
 
 enum json_mode {
     JSON_PLAIN,
-    /* A long list of numbers becomes one cJSON_Raw node of doubles, a tenth of the memory and
-     * time. Only value_parse() reads such nodes; the tree cannot be printed or duplicated. */
+    /* A long list of numbers, flat or nested evenly, becomes one cJSON_Raw node of doubles, a tenth
+     * of the memory and time. Only value_parse() reads such nodes; the tree cannot be printed or
+     * duplicated. */
     JSON_PACK_NUMBERS,
 };
 
@@ -25,8 +26,8 @@ cJSON *json_parse(const char *text, size_t size, enum json_mode mode, struct err
 cJSON *json_parse_suspect(const char *text, size_t size, enum json_mode mode, size_t *nodes,
                           struct error *error);
 
-/* The doubles of a packed list, or NULL for any other node. */
-const double *json_packed(const cJSON *node, size_t *count);
+/* The doubles of a packed list and its shape, or NULL for any other node. */
+const double *json_packed(const cJSON *node, struct shape *shape);
 
 const cJSON *json_get(const cJSON *object, const char *key);
 const char *json_text(const cJSON *object, const char *key); /* NULL unless it is a string */

@@ -1,6 +1,5 @@
 /* A pass before cJSON and a pass after it, which mend what it lets through. */
-#include "base/decimal.h"
-#include "base/json.h"
+#include "base/json_pack.h"
 #include "base/utf8.h"
 
 #include <ctype.h>
@@ -8,27 +7,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define PACK_MIN_COUNT ((size_t)256)
-
-/* A long list of numbers, which cJSON is shown as "[]". */
-struct pack {
-    size_t ordinal;    /* among all the lists, in the order in which they open */
-    size_t start, end; /* of the text between its brackets */
-    struct bytes numbers;
-};
-
 struct scan {
     const char *text;
     size_t size;
-    struct bytes packs;
-    size_t lists_seen, packs_used, nodes, most_nodes;
+    struct packs packs;
+    const char *last_string; /* just inside it */
+    size_t nodes, most_nodes;
     struct error *error;
 };
-
-static struct pack *packs_of(const struct scan *scan, size_t *count) {
-    *count = scan->packs.size / sizeof(struct pack);
-    return (struct pack *)scan->packs.data;
-}
 
 static bool fail_near(const struct scan *scan, size_t offset, const char *problem) {
     size_t line = 1, line_start = 0;
@@ -42,51 +28,22 @@ static bool fail_near(const struct scan *scan, size_t offset, const char *proble
                 offset - line_start + 1, problem);
 }
 
-static bool is_space(char c) {
-    return c == ' ' || c == '\n' || c == '\r' || c == '\t';
-}
-
 static size_t skip_space(const struct scan *scan, size_t at) {
-    while (at < scan->size && is_space(scan->text[at]))
-        at++;
-    return at;
+    return (size_t)(json_skip_space(scan->text + at, scan->text + scan->size) - scan->text);
 }
 
-/* Packs the list whose contents begin at `start`, and returns where scanning goes on. */
-static size_t try_packing(struct scan *scan, size_t start) {
-    size_t first = skip_space(scan, start), at = first;
-    const char *text = scan->text;
-    if (text[first] != '-' && (text[first] < '0' || text[first] > '9'))
-        return start;
-    if (scan->size - first < 2 * PACK_MIN_COUNT || memchr(text + first, ']', 2 * PACK_MIN_COUNT))
-        return start;
-    struct pack pack = {.ordinal = scan->lists_seen, .start = start};
-    for (;; at = skip_space(scan, at + 1)) {
-        double number;
-        const char *end = decimal_scan(text + at, &number);
-        if (!end || isinf(number))
-            break;
-        bytes_append(&pack.numbers, &number, sizeof number);
-        at = skip_space(scan, (size_t)(end - text));
-        if (text[at] == ']' && pack.numbers.size >= PACK_MIN_COUNT * sizeof number) {
-            pack.end = at;
-            bytes_append(&scan->packs, &pack, sizeof pack);
-            return at;
-        }
-        if (text[at] != ',')
-            break;
-    }
-    bytes_free(&pack.numbers);
-    return start;
-}
+typedef signed char block __attribute__((vector_size(16)));
 
-/* Whether eight bytes hold no quote, backslash, NUL or non-ASCII byte. */
-static bool is_plain_word(const char *text) {
-    const uint64_t ones = 0x0101010101010101;
-    uint64_t word;
-    memcpy(&word, text, sizeof word);
-    uint64_t quotes = word ^ ones * '"', slashes = word ^ ones * '\\';
-    return !((word | (word - ones) | (quotes - ones) | (slashes - ones)) & ones * 0x80);
+/* How many bytes at the start of a block are no quote, backslash, NUL or non-ASCII byte. */
+static size_t plain_prefix(const char *text) {
+    block bytes;
+    uint64_t halves[2];
+    memcpy(&bytes, text, sizeof bytes);
+    bytes = (block)((bytes <= 0) | (bytes == '"') | (bytes == '\\'));
+    memcpy(halves, &bytes, sizeof halves);
+    if (!(halves[0] | halves[1]))
+        return sizeof bytes;
+    return (size_t)(halves[0] ? __builtin_ctzll(halves[0]) : 64 + __builtin_ctzll(halves[1])) / 8;
 }
 
 /* cJSON ends a string at a NUL, and reads a \u that lacks its digits as one. */
@@ -100,14 +57,18 @@ static const char *cuts_string_short(const char *text) {
 }
 
 /* Moves *at from just inside a string to just past it. */
-static bool scan_string(const struct scan *scan, size_t *at) {
+static bool scan_string(struct scan *scan, size_t *at) {
     const char *text = scan->text;
     for (size_t i = *at; i < scan->size;) {
-        if (scan->size - i >= 8 && is_plain_word(text + i)) {
-            i += 8;
+        size_t plain = scan->size - i >= sizeof(block) ? plain_prefix(text + i) : 0;
+        if (plain == sizeof(block)) {
+            i += sizeof(block);
             continue;
         }
+        i += plain;
         if (text[i] == '"') {
+            packs_try_string(&scan->packs, text, *at, i);
+            scan->last_string = text + *at;
             *at = i + 1;
             return true;
         }
@@ -120,6 +81,15 @@ static bool scan_string(const struct scan *scan, size_t *at) {
         i += length;
     }
     return fail_near(scan, *at - 1, "this string never ends");
+}
+
+/* These keys take lists whose items stand each for itself. */
+static bool follows_key_of_items(const struct scan *scan) {
+    static const char *const keys[] = {"args\"", "block\""};
+    for (size_t i = 0; scan->last_string && i < COUNT_OF(keys); i++)
+        if (text_after(scan->last_string, keys[i]))
+            return true;
+    return false;
 }
 
 static bool scan_text(struct scan *scan, enum json_mode mode) {
@@ -136,12 +106,15 @@ static bool scan_text(struct scan *scan, enum json_mode mode) {
                         JSON_MAX_DEPTH);
         if ((c == '[' || c == '{' || c == ',') && ++scan->nodes > scan->most_nodes)
             return fail(scan->error, KJIT_LIMIT, NULL,
-                        "JSON may hold %zu values besides long flat lists of numbers; send arrays "
-                        "flat with a shape, or as base64",
+                        "JSON may hold %zu values besides long, even lists of numbers; send arrays "
+                        "as those, or as base64",
                         scan->most_nodes);
         if (c == '[') {
-            at = mode == JSON_PACK_NUMBERS ? try_packing(scan, at) : at;
-            scan->lists_seen++;
+            if (mode == JSON_PACK_NUMBERS && !follows_key_of_items(scan))
+                at = packs_try_list(&scan->packs, scan->text, at, scan->size);
+            else
+                packs_pass_over(&scan->packs);
+            scan->last_string = NULL;
         }
     }
     return true;
@@ -154,7 +127,7 @@ static const char *syntax_problem(const struct scan *scan, size_t at) {
     for (size_t i = at ? at - 1 : 0; i <= at && i < scan->size; i++) {
         char c = scan->text[i];
         size_t before = i;
-        while (before && is_space(scan->text[before - 1]))
+        while (before && isspace((unsigned char)scan->text[before - 1]))
             before--;
         if (c == '/' || c == '#')
             return "JSON has no comments";
@@ -169,20 +142,9 @@ static const char *syntax_problem(const struct scan *scan, size_t at) {
     return at + 1 >= scan->size ? "the JSON ends too soon" : "not valid JSON";
 }
 
-static cJSON *parse_around_packs(const struct scan *scan) {
-    size_t count, copied = 0;
-    const struct pack *packs = packs_of(scan, &count);
-    struct bytes rest = {0};
-    for (size_t i = 0; i < count; copied = packs[i++].end)
-        bytes_append(&rest, scan->text + copied, packs[i].start - copied);
-    if (count)
-        bytes_append(&rest, scan->text + copied, scan->size - copied);
-    const char *text = count ? rest.data : scan->text, *stop = text;
-    cJSON *root = cJSON_ParseWithLengthOpts(text, count ? rest.size : scan->size, &stop, false);
-    size_t at = (size_t)(stop - text);
-    for (size_t i = 0; i < count && packs[i].start <= at; i++)
-        at += packs[i].end - packs[i].start;
-    bytes_free(&rest);
+static cJSON *parse_around_packs(struct scan *scan) {
+    size_t at;
+    cJSON *root = packs_parse_around(&scan->packs, scan->text, scan->size, &at);
     if (root && skip_space(scan, at) == scan->size)
         return root;
     fail_near(scan, root ? skip_space(scan, at) : at,
@@ -214,27 +176,17 @@ static const char *repeated_key(const cJSON *object) {
     return repeated;
 }
 
-static bool finish_tree(struct scan *scan, cJSON *node) {
-    size_t pack_count, index = 0;
-    struct pack *packs = packs_of(scan, &pack_count);
+static bool check_tree(struct scan *scan, const cJSON *node) {
+    size_t index = 0;
     const char *key;
-    if (node->type == cJSON_Array) {
-        if (scan->packs_used < pack_count && packs[scan->packs_used].ordinal == scan->lists_seen) {
-            struct bytes *numbers = &packs[scan->packs_used++].numbers;
-            node->type = cJSON_Raw;
-            node->valuestring = numbers->data;
-            node->valuedouble = (double)numbers->size / sizeof(double);
-            *numbers = (struct bytes){0};
-        }
-        scan->lists_seen++;
-    } else if (node->type == cJSON_Object && (key = repeated_key(node))) {
+    if (node->type == cJSON_Object && (key = repeated_key(node))) {
         return fail(scan->error, KJIT_INVALID, key, "the key \"%.60s\" is given twice", key);
     } else if (node->type == cJSON_Number && isinf(node->valuedouble)) {
         return fail(scan->error, KJIT_INVALID, NULL,
                     "this number is too large for any type; infinity is \"inf\"");
     }
-    for (cJSON *child = node->child; child; child = child->next, index++)
-        if (!finish_tree(scan, child))
+    for (const cJSON *child = node->child; child; child = child->next, index++)
+        if (!check_tree(scan, child))
             return child->string ? fail_within(scan->error, "%s", child->string)
                                  : fail_within(scan->error, "[%zu]", index);
     return true;
@@ -242,19 +194,15 @@ static bool finish_tree(struct scan *scan, cJSON *node) {
 
 cJSON *json_parse_suspect(const char *text, size_t size, enum json_mode mode, size_t *nodes,
                           struct error *error) {
-    size_t mark = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0, count;
+    size_t mark = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
     struct scan scan = {
         .text = text + mark, .size = size - mark, .most_nodes = *nodes, .error = error};
     error_clear(error);
     cJSON *root = scan_text(&scan, mode) ? parse_around_packs(&scan) : NULL;
     *nodes = scan.nodes;
-    scan.lists_seen = 0;
     if (root && !error->kind)
-        finish_tree(&scan, root);
-    struct pack *packs = packs_of(&scan, &count);
-    for (size_t i = 0; i < count; i++)
-        bytes_free(&packs[i].numbers);
-    bytes_free(&scan.packs);
+        check_tree(&scan, root);
+    packs_free(&scan.packs);
     return root;
 }
 
@@ -264,11 +212,4 @@ cJSON *json_parse(const char *text, size_t size, enum json_mode mode, struct err
         return root;
     cJSON_Delete(root);
     return NULL;
-}
-
-const double *json_packed(const cJSON *node, size_t *count) {
-    if (!cJSON_IsRaw(node))
-        return NULL;
-    *count = (size_t)node->valuedouble;
-    return (const double *)node->valuestring;
 }

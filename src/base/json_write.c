@@ -49,19 +49,19 @@ void json_put_form(struct bytes *out, kjit_type type, const struct shape *shape)
     json_put_shape(out, shape);
 }
 
-static void put_element(struct bytes *out, kjit_type type, const void *element) {
-    size_t start = out->size;
-    size_t length = number_print(type, element, bytes_extend(out, NUMBER_TEXT_MAX));
-    bytes_truncate(out, start + length);
-}
-
-void json_put_elements(struct bytes *out, kjit_type type, const void *elements, uint64_t count) {
+__attribute__((flatten)) void json_put_elements(struct bytes *out, kjit_type type,
+                                                const void *elements, uint64_t count) {
     size_t size = type_size(type);
     bytes_put(out, "[");
-    for (uint64_t i = 0; i < count; i++) {
-        if (i)
-            *(char *)bytes_extend(out, 1) = ',';
-        put_element(out, type, (const char *)elements + i * size);
+    for (uint64_t i = 0; i < count;) {
+        uint64_t batch = min_u64(count - i, 64);
+        char *next = bytes_extend(out, batch * (NUMBER_TEXT_MAX + 1));
+        for (; batch; batch--) {
+            next += number_print(type, (const char *)elements + i * size, next);
+            *next = ',';
+            next += ++i < count;
+        }
+        bytes_truncate(out, (size_t)(next - out->data));
     }
     bytes_put(out, "]");
 }
@@ -70,7 +70,8 @@ void json_put_tree(struct bytes *out, const cJSON *node) {
     if (cJSON_IsString(node)) {
         json_put_string(out, node->valuestring);
     } else if (cJSON_IsNumber(node)) {
-        put_element(out, KJIT_F64, &node->valuedouble);
+        char text[NUMBER_TEXT_MAX];
+        bytes_append(out, text, number_print(KJIT_F64, &node->valuedouble, text));
     } else if (cJSON_IsRaw(node)) {
         bytes_put(out, node->valuestring);
     } else if (cJSON_IsArray(node) || cJSON_IsObject(node)) {

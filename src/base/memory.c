@@ -86,17 +86,34 @@ void bytes_put(struct bytes *bytes, const char *text) {
 }
 
 void bytes_put_u64(struct bytes *bytes, uint64_t value) {
-    char digits[20];
+    char digits[U64_DIGITS];
     size_t count = format_u64(value, digits);
     bytes_append(bytes, digits, count);
 }
 
-size_t format_u64(uint64_t value, char digits[20]) {
-    size_t count = 1;
-    for (uint64_t power = 10; count < 20 && value >= power; power *= 10)
-        count++;
-    for (size_t i = count; i-- > 0; value /= 10)
-        digits[i] = (char)('0' + value % 10);
+/* The eight digits of a value below 10^8, the first in the lowest byte. Each step halves the
+ * lanes, and divides in all of them by one multiplication. */
+static inline uint64_t spread_digits(uint64_t value) {
+    uint64_t lanes = value / 10000 | value % 10000 << 32;
+    uint64_t hundreds = lanes * 5243 >> 19 & 0x0000007f0000007f;
+    lanes = hundreds | (lanes - hundreds * 100) << 16;
+    uint64_t tens = lanes * 103 >> 10 & 0x000f000f000f000f;
+    return tens | (lanes - tens * 10) << 8;
+}
+
+size_t format_u64(uint64_t value, char digits[U64_DIGITS]) {
+    const uint64_t group = 100000000, zeros = 0x3030303030303030;
+    size_t groups = (value >= group) + (value >= group * group);
+    uint64_t first = spread_digits(groups == 2 ? value / (group * group)
+                                   : groups    ? value / group
+                                               : value);
+    size_t skipped = (size_t)__builtin_ctzll(first | (uint64_t)1 << 56) / 8, count = 8 - skipped;
+    memset(digits, 0, U64_DIGITS);
+    memcpy(digits, &(uint64_t){(first | zeros) >> 8 * skipped}, 8);
+    for (; groups; groups--, count += 8)
+        memcpy(digits + count,
+               &(uint64_t){spread_digits((groups == 2 ? value / group : value) % group) | zeros},
+               8);
     return count;
 }
 
@@ -148,7 +165,7 @@ struct arena_block {
 #define ARENA_FIRST_BLOCK 4000
 #define ARENA_LARGEST_BLOCK 64000
 
-void *arena_alloc(struct arena *arena, size_t size) {
+void *arena_alloc_unset(struct arena *arena, size_t size) {
     size = round_up(size, alignof(max_align_t));
     struct arena_block *block = arena->blocks;
     if (!block || size > block->size - arena->used) {
@@ -161,11 +178,15 @@ void *arena_alloc(struct arena *arena, size_t size) {
     }
     void *memory = block->data + arena->used;
     arena->used += size;
-    return memset(memory, 0, size);
+    return memory;
+}
+
+void *arena_alloc(struct arena *arena, size_t size) {
+    return memset(arena_alloc_unset(arena, size), 0, size);
 }
 
 void *arena_copy(struct arena *arena, const void *data, size_t size) {
-    void *copy = arena_alloc(arena, size);
+    void *copy = arena_alloc_unset(arena, size);
     return size ? memcpy(copy, data, size) : copy;
 }
 

@@ -27,8 +27,10 @@ static inline uint64_t max_u64(uint64_t a, uint64_t b) {
     return a > b ? a : b;
 }
 
-/* Writes decimal digits, with no NUL, and returns how many. */
-size_t format_u64(uint64_t value, char digits[20]);
+#define U64_DIGITS 20
+
+/* Writes decimal digits, fills the rest with NULs, and returns how many digits. */
+size_t format_u64(uint64_t value, char digits[U64_DIGITS]);
 
 /* What follows `prefix`, or NULL if the text does not begin with it. */
 const char *text_after(const char *text, const char *prefix);
@@ -68,6 +70,7 @@ struct arena {
 
 /* Zeroed, and aligned for any type. */
 void *arena_alloc(struct arena *arena, size_t size) __attribute__((returns_nonnull));
+void *arena_alloc_unset(struct arena *arena, size_t size) __attribute__((returns_nonnull));
 void *arena_copy(struct arena *arena, const void *data, size_t size);
 char *arena_strdup(struct arena *arena, const char *text);
 char *arena_adopt(struct arena *arena, char *text); /* moves it in from the heap */

@@ -1,7 +1,5 @@
 #include "base/number.h"
 
-#include "base/decimal.h"
-
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
@@ -95,7 +93,7 @@ static bool store_integer(struct number number, kjit_type type, void *element,
                     "%s%" PRIu64 " is outside the range of %s, %" PRId64 " to %" PRIu64,
                     negative ? "-" : "", negative ? -number.u64 : number.u64, type_name(type),
                     lowest, highest);
-    memcpy(element, &number.u64, size);
+    element_copy(element, &number.u64, size);
     return true;
 }
 
@@ -104,19 +102,24 @@ bool number_store(struct number number, kjit_type type, void *element, struct er
                                : store_integer(number, type, element, error);
 }
 
+__attribute__((flatten)) size_t numbers_store(const double *numbers, size_t count, kjit_type type,
+                                              void *elements, struct error *error) {
+    size_t size = type_size(type), stored = 0;
+    for (char *next = elements;
+         stored < count &&
+         number_store((struct number){NUMBER_REAL, .real = numbers[stored]}, type, next, error);
+         next += size)
+        stored++;
+    return stored;
+}
+
 struct number number_load(kjit_type type, const void *element) {
     union {
         uint64_t bits;
         float f32;
         double f64;
     } raw = {0};
-    /* A copy of a size that the compiler knows is one instruction. */
-    if (type_size(type) == 8)
-        memcpy(&raw, element, 8);
-    else if (type_size(type) == 4)
-        memcpy(&raw, element, 4);
-    else
-        memcpy(&raw, element, type_size(type));
+    element_copy(&raw, element, type_size(type));
     if (type_is_float(type))
         return (struct number){NUMBER_REAL, .real = type == KJIT_F64 ? raw.f64
                                                     : type == KJIT_F32
@@ -159,8 +162,8 @@ size_t number_print(kjit_type type, const void *element, char text[NUMBER_TEXT_M
     char *next = text;
     if (quoted)
         *next++ = '"';
-    if (negative)
-        *next++ = '-';
+    *next = '-';
+    next += negative;
     next += format_u64(magnitude, next);
     if (quoted)
         *next++ = '"';

@@ -9,15 +9,14 @@ static bool is_list(const cJSON *node) {
     return cJSON_IsArray(node) || cJSON_IsRaw(node);
 }
 
-static size_t list_length(const cJSON *list) {
-    size_t count;
-    return json_packed(list, &count) ? count : (size_t)cJSON_GetArraySize(list);
-}
-
 static bool list_has_shape(const cJSON *node, const struct shape *shape, uint32_t axis) {
+    struct shape packed;
+    if (json_packed(node, &packed))
+        return axis + packed.rank == shape->rank &&
+               memcmp(packed.dims, shape->dims + axis, packed.rank * sizeof *packed.dims) == 0;
     if (axis == shape->rank || !is_list(node))
         return axis == shape->rank && !is_list(node);
-    if (list_length(node) != shape->dims[axis] || (cJSON_IsRaw(node) && axis + 1 != shape->rank))
+    if ((uint64_t)cJSON_GetArraySize(node) != shape->dims[axis])
         return false;
     for (const cJSON *item = node->child; item; item = item->next)
         if (!list_has_shape(item, shape, axis + 1))
@@ -28,9 +27,12 @@ static bool list_has_shape(const cJSON *node, const struct shape *shape, uint32_
 static bool parse_list(const cJSON *list, struct array *array, struct error *error) {
     struct shape shape = {0};
     for (const cJSON *node = list; is_list(node); node = node->child) {
-        if (shape.rank == KJIT_MAX_RANK)
+        struct shape part = {1, {(uint64_t)cJSON_GetArraySize(node)}};
+        json_packed(node, &part);
+        if (shape.rank + part.rank > KJIT_MAX_RANK)
             return fail(error, KJIT_INVALID, NULL, "an array has at most %d axes", KJIT_MAX_RANK);
-        shape.dims[shape.rank++] = list_length(node);
+        for (uint32_t axis = 0; axis < part.rank; axis++)
+            shape.dims[shape.rank++] = part.dims[axis];
     }
     if (!shape.rank)
         return fail(error, KJIT_INVALID, NULL, "expected a list of numbers");
@@ -51,7 +53,7 @@ static bool parse_list(const cJSON *list, struct array *array, struct error *err
 static bool parse_base64(const cJSON *node, struct arena *arena, struct array *array,
                          struct error *error) {
     size_t size = cJSON_IsString(node) ? strlen(node->valuestring) : 0, decoded;
-    void *bytes = arena_alloc(arena, size / 4 * 3 + 2);
+    void *bytes = arena_alloc_unset(arena, size / 4 * 3 + 2);
     if (!cJSON_IsString(node) || !base64_decode(node->valuestring, size, bytes, &decoded))
         return fail(error, KJIT_INVALID, NULL, "expected a string of standard base64");
     array->source = ARRAY_BYTES;
@@ -183,12 +185,23 @@ uint64_t array_size(const struct array *array) {
     return shape_count(&array->shape) * type_size(array->type);
 }
 
+static bool store_packed(const double *numbers, const struct shape *shape, kjit_type type,
+                         char **next, struct error *error) {
+    uint64_t count = shape_count(shape), index = numbers_store(numbers, count, type, *next, error);
+    *next += count * type_size(type);
+    if (index == count)
+        return true;
+    for (uint32_t axis = shape->rank; axis-- > 0; index /= shape->dims[axis])
+        fail_within(error, "[%" PRIu64 "]", index % shape->dims[axis]);
+    return false;
+}
+
 static bool store_list(const cJSON *list, kjit_type type, char **next, struct error *error) {
-    size_t size = type_size(type), packed_count = 0, index = 0;
-    const double *packed = json_packed(list, &packed_count);
-    for (; index < packed_count; index++, *next += size)
-        if (!number_store((struct number){NUMBER_REAL, .real = packed[index]}, type, *next, error))
-            return fail_within(error, "[%zu]", index);
+    size_t size = type_size(type), index = 0;
+    struct shape shape;
+    const double *packed = json_packed(list, &shape);
+    if (packed)
+        return store_packed(packed, &shape, type, next, error);
     for (const cJSON *item = list->child; item; item = item->next, index++) {
         struct number number;
         bool stored;

@@ -155,16 +155,6 @@ bool npy_is_plain(const struct npy *npy) {
     return !npy->size || (!is_transposed(npy) && !npy->big_endian);
 }
 
-/* A constant size makes each memcpy() one move. */
-static inline void copy_element(char *to, const char *from, size_t size) {
-    switch (size) {
-    case 1: *to = *from; break;
-    case 2: memcpy(to, from, 2); break;
-    case 4: memcpy(to, from, 4); break;
-    default: memcpy(to, from, 8);
-    }
-}
-
 /* Swaps the first and last axes of one plane, in tiles that stay in the cache. */
 static void transpose_plane(char *to, const char *from, uint64_t rows, uint64_t columns,
                             uint64_t planes, size_t size) {
@@ -172,7 +162,7 @@ static void transpose_plane(char *to, const char *from, uint64_t rows, uint64_t 
         for (uint64_t left = 0; left < columns; left += TILE)
             for (uint64_t row = top; row < min_u64(top + TILE, rows); row++)
                 for (uint64_t column = left; column < min_u64(left + TILE, columns); column++)
-                    copy_element(to + (row * planes * columns + column) * size,
+                    element_copy(to + (row * planes * columns + column) * size,
                                  from + (column * planes * rows + row) * size, size);
 }
 
@@ -193,9 +183,9 @@ static void reverse_axes(const struct npy *npy, char *to) {
 static void swap_bytes(char *elements, uint64_t total, size_t size) {
     for (char *element = elements; element < elements + total; element += size) {
         uint64_t bits = 0;
-        copy_element((char *)&bits, element, size);
+        element_copy(&bits, element, size);
         bits = __builtin_bswap64(bits) >> (64 - 8 * size);
-        copy_element(element, (char *)&bits, size);
+        element_copy(element, &bits, size);
     }
 }
 

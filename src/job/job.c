@@ -33,7 +33,7 @@ static struct slot *slot_at(const struct parser *parser, uint32_t index) {
 /* Fields are made for every job and read for few, so this stays clear of printf. */
 static const char *field_of(struct arena *arena, const char *group, const char *name,
                             uint32_t index) {
-    char *field = arena_alloc(arena, strlen(group) + (name ? strlen(name) : 10) + 3);
+    char *field = arena_alloc(arena, strlen(group) + (name ? strlen(name) : U64_DIGITS) + 3);
     char *next = stpcpy(stpcpy(field, group), name ? "." : "[");
     if (name)
         stpcpy(next, name);

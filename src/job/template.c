@@ -117,7 +117,7 @@ static bool tune(struct expansion *e, const struct tunable *tunable) {
         if (strcmp(define->name, symbol_of(e, tunable->id)->name) != 0)
             continue;
         double value;
-        const char *end = decimal_scan(define->text, &value);
+        const char *end = decimal_scan(define->text, strchr(define->text, '\0'), &value);
         if (!choose_define(e, tunable, end && !*end ? value : -1, NULL))
             return fail_within(e->bound.error, "defines.%s", define->name);
         if (tunable->id == SYMBOL_BLOCK && call->block && call->block != value)

@@ -224,6 +224,8 @@ static void on_socket(uv_poll_t *poll, int status, int events) {
         take_lines(connection);
     }
     connection->server->now = clock_ns();
+    if (connection->input.size || connection->output) /* a long line is on its way */
+        connection->server->last_socket_request_at = connection->server->now;
     set_polled(connection, true);
     connection_review(connection);
 }

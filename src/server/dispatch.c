@@ -25,8 +25,9 @@ struct target dispatch_target(const struct server *server, const struct gpu *gpu
     } else {
         /* For a GPU newer than NVRTC, the driver finishes the PTX. */
         bool too_new = newest && gpu->info.capability > newest;
-        format_u64(too_new ? newest : gpu->info.capability,
-                   stpcpy(target.arch, too_new ? "compute_" : "sm_"));
+        char digits[U64_DIGITS];
+        format_u64(too_new ? newest : gpu->info.capability, digits);
+        stpcpy(stpcpy(target.arch, too_new ? "compute_" : "sm_"), digits);
     }
     return target;
 }

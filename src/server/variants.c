@@ -1,10 +1,12 @@
 #include "server/variants.h"
 
+#include <math.h>
+
 void variants_add(struct variants *variants, const char *group, const char *key,
                   const cJSON *values) {
-    size_t count = (size_t)cJSON_GetArraySize(values);
-    json_packed(values, &count);
-    variants->axes[variants->axis_count++] = (struct axis){group, key, values, count};
+    struct shape shape = {1, {(uint64_t)cJSON_GetArraySize(values)}};
+    json_packed(values, &shape);
+    variants->axes[variants->axis_count++] = (struct axis){group, key, values, shape.dims[0]};
 }
 
 size_t variants_count(const struct variants *variants) {
@@ -15,9 +17,11 @@ size_t variants_count(const struct variants *variants) {
 }
 
 static cJSON *value_at(const struct axis *axis, size_t index) {
-    const double *packed = json_packed(axis->values, &(size_t){0});
+    struct shape shape;
+    const double *packed = json_packed(axis->values, &shape);
     if (packed)
-        return cJSON_CreateNumber(packed[index]);
+        return shape.rank == 1 && isfinite(packed[index]) ? cJSON_CreateNumber(packed[index])
+                                                          : cJSON_CreateNull();
     /* No key takes a list that long, and a packed one cannot be copied. */
     const cJSON *value = cJSON_GetArrayItem(axis->values, (int)index);
     bool flat = !cJSON_IsRaw(value) && !cJSON_IsObject(value);

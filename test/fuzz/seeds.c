@@ -39,6 +39,14 @@ static void seed_requests(void) {
         bytes_printf(&line, "%g,", i * 0.25);
     bytes_put(&line, "1e3]}}}");
     save_and_free("request", &line);
+    bytes_printf(&line,
+                 "{\"jsonrpc\":\"2.0\",\"id\":\"%200s\\n\",\"method\":\"buffer.create\",\"params\":"
+                 "{\"type\":\"f32\",\"data\":[",
+                 "");
+    for (int i = 0; i < 150; i++)
+        bytes_printf(&line, "[%d,\"nan\"],", i);
+    bytes_put(&line, "[1,2]]}}");
+    save_and_free("request", &line);
 }
 
 static void seed_binary_runs(void) {

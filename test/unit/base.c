@@ -4,7 +4,9 @@
 #include "base/json_write.h"
 #include "base/value.h"
 
+#include <ctype.h>
 #include <math.h>
+#include <openssl/evp.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -22,7 +24,7 @@ static void assert_reads_back(kjit_type type, uint64_t bits) {
     if (isnan(number_as_double(number_load(type, &bits))))
         return;
     char text[NUMBER_TEXT_MAX + 1] = {0};
-    number_print(type, &bits, text);
+    text[number_print(type, &bits, text)] = '\0';
     struct error error = {0};
     struct value value;
     cJSON *node = json_parse(text, strlen(text), JSON_PLAIN, &error);
@@ -62,7 +64,7 @@ static void decimals_are_short(void **unused) {
                                         "1.7976931348623157e308"};
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
         char text[NUMBER_TEXT_MAX] = {0};
-        decimal_print(strtod(texts[i], NULL), false, text);
+        text[decimal_print(strtod(texts[i], NULL), false, text)] = '\0';
         assert_string_equal(text, texts[i]);
     }
 }
@@ -77,7 +79,7 @@ static void scanning_agrees_with_strtod(void **unused) {
         snprintf(text, sizeof text, "%s%llu.%llue%d", i % 2 ? "-" : "", whole % 100000, fraction,
                  i % 81 - 40);
         double scanned, expected = strtod(text, NULL);
-        assert_ptr_equal(decimal_scan(text, &scanned), text + strlen(text));
+        assert_ptr_equal(decimal_scan(text, text + strlen(text), &scanned), text + strlen(text));
         assert_memory_equal(&scanned, &expected, sizeof scanned);
     }
 }
@@ -110,9 +112,9 @@ static void packed_lists_keep_their_place(void **unused) {
     bytes_put(&text, "-1],\n\"after\":[2]}");
     struct error error = {0};
     cJSON *root = json_parse(text.data, text.size, JSON_PACK_NUMBERS, &error);
-    size_t count = 0;
-    const double *numbers = json_packed(json_get(root, "long"), &count);
-    assert_int_equal(count, 1001);
+    struct shape shape = {0};
+    const double *numbers = json_packed(json_get(root, "long"), &shape);
+    assert_int_equal(shape_count(&shape), 1001);
     assert_true(numbers && numbers[999] == 999.5 && cJSON_IsArray(json_get(root, "after")));
     cJSON_Delete(root);
 
@@ -120,6 +122,124 @@ static void packed_lists_keep_their_place(void **unused) {
     assert_null(json_parse(text.data, text.size, JSON_PACK_NUMBERS, &error));
     assert_non_null(strstr(error.message, "line 2, column 10"));
     bytes_free(&text);
+}
+
+static void scanning_is_exact_at_ties_and_extremes(void **unused) {
+    (void)unused;
+    static const char *const texts[] = {"9007199254740993",
+                                        "9007199254740993.0001",
+                                        "9007199254740995",
+                                        "1e23",
+                                        "2.2250738585072011e-308",
+                                        "4.9e-324",
+                                        "2e-324",
+                                        "1.7976931348623158e308",
+                                        "1.8e308",
+                                        "0.000000000000000000000000123",
+                                        "-0",
+                                        "0e99999",
+                                        "1e-00007",
+                                        "18446744073709551616",
+                                        "1E+2"};
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        const char *end = strchr(texts[i], '\0');
+        double scanned, expected = strtod(texts[i], NULL);
+        assert_ptr_equal(decimal_scan(texts[i], end, &scanned), end);
+        assert_memory_equal(&scanned, &expected, sizeof scanned);
+    }
+    static const char *const broken[] = {
+        "", "-", "1.", ".5", "1e", "1e+", "-e5", "1.e5", "12345678.,1234567"};
+    for (size_t i = 0; i < COUNT_OF(broken); i++)
+        assert_null(decimal_scan(broken[i], strchr(broken[i], '\0'), &(double){0}));
+}
+
+static void integers_print_as_printf_does(void **unused) {
+    (void)unused;
+    for (uint64_t power = 1, i = 0; i < 20; i++, power *= 10)
+        for (uint64_t value = power - 2, count = 0; count < 4; count++, value++) {
+            char text[U64_DIGITS + 1] = {0}, expected[U64_DIGITS + 1];
+            assert_int_equal(format_u64(value, text), sprintf(expected, "%lu", value));
+            assert_string_equal(text, expected);
+        }
+}
+
+/* Gives the elements of an array as f32, or else the error. */
+static struct error store(const char *text, enum json_mode mode, struct shape *shape,
+                          float *elements) {
+    struct error error = {0};
+    struct value value = {0};
+    cJSON *root = json_parse(text, strlen(text), mode, &error);
+    if (root && value_parse(root, NULL, NULL, &value, &error) &&
+        array_settle(&value.array, KJIT_F32, &error))
+        array_store(&value.array, elements, &error);
+    *shape = value.array.shape;
+    cJSON_Delete(root);
+    return error;
+}
+
+static void nested_lists_read_the_same_packed_or_not(void **unused) {
+    (void)unused;
+    static const char *const oddities[] = {"7",     "\"nan\"", "\"-inf\"", "\"12\"", "true", "1e39",
+                                           "1e999", "1,2",     "[1]",      "",       "\"x\""};
+    for (size_t odd = 0; odd < COUNT_OF(oddities); odd++) {
+        struct bytes text = {0};
+        bytes_put(&text, "[");
+        for (int row = 0; row < 300; row++)
+            bytes_printf(&text, "%s[%d, %s ,-0.5]%s",
+                         row % 100 ? ","
+                         : row     ? ",\n["
+                                   : " [",
+                         row, row == 157 ? oddities[odd] : "2", row % 100 == 99 ? "]" : "");
+        bytes_put(&text, "]");
+        struct shape shapes[2];
+        float elements[2][900] = {{0}};
+        struct error plain = store(text.data, JSON_PLAIN, &shapes[0], elements[0]);
+        struct error packed = store(text.data, JSON_PACK_NUMBERS, &shapes[1], elements[1]);
+        assert_int_equal(plain.kind == KJIT_OK, odd < 5);
+        assert_string_equal(packed.message, plain.message);
+        assert_string_equal(packed.field, plain.field);
+        assert_memory_equal(shapes[1].dims, shapes[0].dims, sizeof shapes->dims);
+        assert_memory_equal(elements[1], elements[0], sizeof *elements);
+        bytes_free(&text);
+    }
+}
+
+static void long_strings_read_as_cjson_reads_them(void **unused) {
+    (void)unused;
+    static const char *const middles[] = {"", "\\n\\t\\r\\b\\f\\/\\\"\\\\", "\xc3\xa9",
+                                          "\\u00e9\\n", "\\q"};
+    for (size_t i = 0; i < COUNT_OF(middles); i++) {
+        char *string = xasprintf("\"%150s%s%7s\\\\\"", "a", middles[i], "z");
+        char *text = xasprintf("{\"a\":[\"\",%s,[]],%s:%s,\"b\":\"\"}", string, string, string);
+        cJSON *expected = cJSON_Parse(text),
+              *read = json_parse(text, strlen(text), JSON_PLAIN, &(struct error){0});
+        assert_true(i == 4 ? !read : cJSON_Compare(read, expected, true));
+        cJSON_Delete(expected);
+        cJSON_Delete(read);
+        free(text);
+        free(string);
+    }
+}
+
+static void base64_agrees_with_openssl(void **unused) {
+    (void)unused;
+    uint8_t data[600], decoded[sizeof data + 2], text[sizeof data / 3 * 4 + 1];
+    uint64_t state = 3;
+    for (size_t i = 0; i < sizeof data; i++)
+        data[i] = (uint8_t)next_random(&state);
+    for (int length = 0; length <= (int)sizeof data; length++) {
+        struct bytes ours = {0};
+        base64_put(&ours, data, (size_t)length);
+        EVP_EncodeBlock(text, data, length);
+        assert_string_equal(ours.data, text);
+        bytes_free(&ours);
+    }
+    for (int c = 0; c < 256; c++) {
+        text[21] = (uint8_t)c;
+        bool allowed = isalnum(c) || c == '+' || c == '/' || c == '\n' || c == '\r';
+        assert_int_equal(base64_decode((char *)text, sizeof text - 1, decoded, &(size_t){0}),
+                         allowed);
+    }
 }
 
 static void base64_round_trips(void **unused) {
@@ -144,9 +264,17 @@ static void base64_round_trips(void **unused) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_type_prints_what_reads_back), cmocka_unit_test(decimals_are_short),
-        cmocka_unit_test(scanning_agrees_with_strtod),       cmocka_unit_test(halves_round_to_even),
-        cmocka_unit_test(packed_lists_keep_their_place),     cmocka_unit_test(base64_round_trips),
+        cmocka_unit_test(every_type_prints_what_reads_back),
+        cmocka_unit_test(decimals_are_short),
+        cmocka_unit_test(scanning_agrees_with_strtod),
+        cmocka_unit_test(halves_round_to_even),
+        cmocka_unit_test(packed_lists_keep_their_place),
+        cmocka_unit_test(base64_round_trips),
+        cmocka_unit_test(scanning_is_exact_at_ties_and_extremes),
+        cmocka_unit_test(integers_print_as_printf_does),
+        cmocka_unit_test(nested_lists_read_the_same_packed_or_not),
+        cmocka_unit_test(long_strings_read_as_cjson_reads_them),
+        cmocka_unit_test(base64_agrees_with_openssl),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
