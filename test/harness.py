@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -65,6 +66,24 @@ def wait_until(condition, seconds=60):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.005)
     return value
+
+
+def process_state(pid):
+    """Its letter in /proc, and "Z" too for a process that has gone."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+    except (FileNotFoundError, ProcessLookupError):
+        return "Z"
+
+
+def kjitd(*arguments):
+    """Runs a kjitd that should exit by itself, with a private path for its default socket."""
+    with tempfile.TemporaryDirectory() as folder:
+        env = {**os.environ, "KJIT_SOCKET": f"{folder}/s"}
+        command = [BUILD / "kjitd", *map(str, arguments)]
+        done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
+    assert done.returncode >= 0 and "Sanitizer" not in done.stderr, done.stderr
+    return done
 
 
 class RpcError(Exception):

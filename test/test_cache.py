@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, Daemon, wait_until
+from harness import Daemon, kjitd, wait_until
 
 SOURCE = "__global__ void put(T* x) {\n    *x = N;\n}\n"
 
@@ -365,16 +365,7 @@ def test_an_unsafe_folder_is_refused(tmp_path, flaw):
         os.chown(folder, 12345, -1)
     elif flaw != "file":
         folder.chmod(flaw)
-    command = [
-        BUILD / "kjitd",
-        "--device",
-        "none",
-        "--socket",
-        tmp_path / "s",
-        "--cache-dir",
-        folder,
-    ]
-    refusal = subprocess.run(command, check=False, capture_output=True, text=True, timeout=30)
+    refusal = kjitd("--device", "none", "--socket", tmp_path / "s", "--cache-dir", folder)
     assert refusal.returncode
     cause = {"owner": "another user", "file": "not a folder"}.get(flaw, "other users can write")
     assert cause in refusal.stderr

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import wait_until
+from harness import process_state, wait_until
 
 KERNEL = {"source": "__global__ void k(float* x) { x[0] = 1; }", "entry": "k"}
 WORKER = "--compile-worker"
@@ -22,13 +22,6 @@ def doubling(levels):
     """A source whose one macro expands to 2 ** levels terms."""
     macros = "".join(f"#define M{i + 1} M{i} M{i}\n" for i in range(levels))
     return with_lines(f"#define M0 +1\n{macros}__device__ int sum = M{levels};")
-
-
-def state(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
-    except (FileNotFoundError, ProcessLookupError):
-        return "Z"
 
 
 @pytest.fixture
@@ -238,7 +231,7 @@ def test_the_host_compiler_does_not_outlive_its_worker(start_daemon, tmp_path, v
             daemon.kill()
         else:
             os.kill(worker, signal.SIGKILL)
-        wait_until(lambda: state(worker) == state(child) == "Z")
+        wait_until(lambda: process_state(worker) == process_state(child) == "Z")
 
 
 def test_clients_take_turns(compiler):

@@ -3,30 +3,16 @@
 import json
 import os
 import signal
-
 import stat
 import subprocess
 import sys
-from pathlib import Path
 
 import kernels
 import pytest
-from harness import BUILD, ROOT, Connection, wait_until
+from harness import BUILD, ROOT, Connection, kjitd, process_state, wait_until
 from kernels import data_of, job
 
 EMPTY = {"source": "__global__ void nothing(T*) {}", "entry": "nothing"}
-
-
-def kjitd(*arguments):
-    command = [BUILD / "kjitd", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=30)
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rsplit(")")[-1].split()[0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
 
 
 def test_it_needs_no_configuration_and_keeps_its_socket_private(tmp_path):
@@ -101,7 +87,7 @@ def test_a_live_socket_is_respected_and_a_stale_one_taken_over(start_daemon, tmp
     children = first.children("--executor") + first.children("--compile-worker")
     first.kill()
     assert len(children) >= 2 and first.socket.exists()
-    wait_until(lambda: not any(map(is_running, children)))
+    wait_until(lambda: set(map(process_state, children)) == {"Z"})
     with start_daemon(first.folder, device="sim").connect() as client:
         assert client.call("buffer.create", type="u8", count=1)["buffer"] != handle
         assert client.error("buffer.read", buffer=handle).kind == "not_found"
@@ -215,7 +201,7 @@ def test_an_idle_daemon_sleeps(start_daemon):
 
     def states():
         pids = [daemon.process.pid, *daemon.children("--executor")]
-        return {Path(f"/proc/{pid}/stat").read_text().rsplit(")")[-1].split()[0] for pid in pids}
+        return set(map(process_state, pids))
 
     wait_until(lambda: all(states() == {"S"} for _ in range(10)))
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import BUILD, wait_until
+from harness import kjitd, wait_until
 from test_cache import bias_of, compiled, kernel, set_bias, with_header
 
 SECRET = "the fleet's own signing secret"
@@ -263,7 +263,6 @@ def test_tcp_with_a_password_and_secrets_kept_quiet(start_redis, member, tmp_pat
 def test_a_bad_configuration_is_refused(tmp_path, remote, cause):
     config = tmp_path / "config.json"
     config.write_text(json.dumps({"remote_cache": remote, "cache_dir": "cache", "socket": "s"}))
-    command = [BUILD / "kjitd", "--config", config, "--check-config"]
-    refusal = subprocess.run(command, check=False, capture_output=True, text=True, timeout=30)
+    refusal = kjitd("--config", config, "--check-config")
     assert refusal.returncode and cause in refusal.stderr
     assert SECRET not in refusal.stderr and PASSWORD not in refusal.stderr

@@ -1,11 +1,10 @@
 """Users' own templates, from `template_dirs`."""
 
 import json
-import subprocess
 
 import pytest
 
-from harness import BUILD, ROOT, Daemon
+from harness import ROOT, Daemon, kjitd
 
 EXAMPLES = ROOT / "docs/examples/templates"
 AXPY = json.loads((EXAMPLES / "axpy.json").read_text())
@@ -92,9 +91,8 @@ def test_a_name_that_no_variant_set_is_an_error(client):
 def refusal(folder):
     config = folder / "config"
     config.write_text(json.dumps({"template_dirs": [str(folder / "t")], "device": "none"}))
-    command = [BUILD / "kjitd", "--config", config, "--check-config"]
-    checked = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert checked.returncode > 0 and "Sanitizer" not in checked.stderr
+    checked = kjitd("--config", config, "--check-config")
+    assert checked.returncode
     return checked.stderr
 
 
