@@ -4,10 +4,10 @@ import os
 import subprocess
 import sys
 
-from harness import BUILD
+from harness import BUILD, sanitizers
 
 PACKAGE = BUILD / "python"
-SANITIZED = b"__asan_init" in (PACKAGE / "kjit/_native.abi3.so").read_bytes()
+SANITIZED = "address" in sanitizers()
 
 
 def python(*arguments, daemon=None, **options):

@@ -68,6 +68,20 @@ def wait_until(condition, seconds=60):
     return value
 
 
+def sanitizers():
+    """Those that the build has, as -fsanitize names them."""
+    code = (BUILD / "libkjit.so").read_bytes()
+    signs = {"address": b"__asan_init", "thread": b"__tsan_init", "undefined": b"__ubsan_handle"}
+    return [name for name, sign in signs.items() if sign in code]
+
+
+def build_with_libkjit(compiler, source, program):
+    """Compiles against the library under test, with warnings as errors."""
+    flags = ["-Wall", "-Wextra", "-Werror", *(f"-fsanitize={name}" for name in sanitizers())]
+    library = [f"-I{ROOT}/include", f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-lkjit"]
+    subprocess.run([*compiler, *flags, source, *library, "-o", program], check=True)
+
+
 def process_state(pid):
     """Its letter in /proc, and "Z" too for a process that has gone."""
     try:

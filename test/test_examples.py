@@ -7,8 +7,8 @@ import subprocess
 
 import numpy as np
 import pytest
-from binding import SANITIZED, python
-from harness import BUILD, ROOT
+from binding import python
+from harness import BUILD, ROOT, build_with_libkjit
 
 EXAMPLES = ROOT / "docs/examples"
 
@@ -39,15 +39,7 @@ def lift(image, levels):
 
 def test_the_video_pipeline(daemon, tmp_path):
     program = tmp_path / "pipeline"
-    flags = [
-        "-std=c99",
-        "-Wall",
-        "-Wextra",
-        "-Werror",
-        *["-fsanitize=address,undefined"] * SANITIZED,
-    ]
-    library = [f"-I{ROOT}/include", f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-lkjit"]
-    subprocess.run(["cc", *flags, EXAMPLES / "pipeline.c", *library, "-o", program], check=True)
+    build_with_libkjit(["cc", "-std=c99"], EXAMPLES / "pipeline.c", program)
     frames = np.random.default_rng(0).integers(40, 200, (5, 37, 70), np.uint8)
 
     done = run(daemon, program, "70", "37", input=frames.tobytes())

@@ -9,11 +9,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BUILD, DEVICE, ROOT
+from harness import BUILD, DEVICE, ROOT, sanitizers
 from installing import ENV, make, require, run
 
 pytestmark = pytest.mark.skipif(
-    bool(os.environ.get("KJIT_SANITIZE")), reason="a sanitizer's build is not for installing"
+    bool(sanitizers()), reason="a sanitizer's build is not for installing"
 )
 
 

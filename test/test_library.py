@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from harness import BUILD, ROOT, Daemon
+from harness import BUILD, ROOT, Daemon, build_with_libkjit
 
 C_TESTS = re.findall(r"^ +TEST\((\w+)\)", (ROOT / "test/unit/client.c").read_text(), re.MULTILINE)
 LIMITS = {"pinned_memory_bytes": 32 << 20, "message_bytes": 1 << 20}
@@ -54,10 +54,7 @@ def test_only_what_the_header_declares_is_exported(library):
 def test_the_example_runs_as_c_and_as_cpp(compiler, daemon, tmp_path):
     example, program = ROOT / "docs/examples/embed.c", tmp_path / "embed"
     assert len(example.read_text().splitlines()) <= 30
-    sanitized = b"__asan_init" in (BUILD / "libkjit.so").read_bytes()
-    flags = ["-Wall", "-Wextra", "-Werror", *["-fsanitize=address,undefined"] * sanitized]
-    library = [f"-I{ROOT}/include", f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-lkjit"]
-    subprocess.run([*compiler, *flags, example, *library, "-o", program], check=True)
+    build_with_libkjit(compiler, example, program)
     env = {**os.environ, "KJIT_SOCKET": str(daemon.socket)}
     assert subprocess.check_output([program], env=env, text=True) == "2.5 5 7.5 10\n"
 
