@@ -2,6 +2,7 @@
 
 import pytest
 from harness import DEVICE, Daemon
+from installing import make
 
 
 def pytest_configure(config):
@@ -39,3 +40,11 @@ def start_daemon(tmp_path_factory):
     yield start
     for running in started:
         running.stop()
+
+
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory):
+    """An installation, under a name that needs quoting."""
+    folder = tmp_path_factory.mktemp("i") / "a b&c"
+    make("install", f"PREFIX={folder}")
+    return folder

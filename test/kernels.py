@@ -52,6 +52,10 @@ def data_of(result, name):
     return result["outputs"][name]["data"]
 
 
+def assert_serves(client, **keys):
+    assert data_of(client.call("run", **scale([1, 2], 3, **keys)), "x") == [3, 6]
+
+
 def load(client, *entries):
     """Loads kernels ahead of time: a load would wait for a running kernel."""
     kernels = [{"source": PAUSE + SOURCE, "entry": entry} for entry in entries]

@@ -2,20 +2,15 @@
 
 import json
 import os
-import shutil
 import subprocess
 
 import numpy as np
 import pytest
 from binding import python
 from harness import BUILD, ROOT, build_with_libkjit
+from installing import require
 
 EXAMPLES = ROOT / "docs/examples"
-
-
-def needs(*programs):
-    missing = [program for program in programs if not shutil.which(program)]
-    return pytest.mark.skipif(bool(missing), reason=f"needs {' and '.join(missing)}")
 
 
 def run(daemon, *command, **options):
@@ -67,8 +62,8 @@ def test_the_heat_solver(daemon, tmp_path):
             assert plates[dtype].dtype == dtype and abs(plates[dtype] - plate).max() <= tolerance
 
 
-@needs("jq")
 def test_histograms_of_a_folder(daemon, tmp_path):
+    require("jq")
     rng = np.random.default_rng(0)
     arrays = {
         'a "b", $c=d.npy': rng.standard_normal(1000).astype(np.float32),
@@ -91,13 +86,13 @@ def test_the_first_python_program(daemon):
     assert python(EXAMPLES / "scale.py", daemon=daemon) == "[0.  2.5 5.  7.5] 87.5\n"
 
 
-@needs("jq", "socat")
 def test_the_protocol_from_a_shell(daemon):
+    require("jq", "socat")
     assert run(daemon, EXAMPLES / "dot.sh", check=True).stdout == b"32\n"
 
 
-@needs("julia")
 def test_the_protocol_from_julia(daemon):
+    require("julia")
     reply = json.loads(run(daemon, "julia", EXAMPLES / "dot.jl", check=True).stdout)
     assert reply["result"]["outputs"]["result"]["data"] == [32]
 

@@ -9,7 +9,7 @@ import kernels
 import numpy as np
 import pytest
 from harness import Daemon, wait_until
-from kernels import data_of, job, new_buffer, read
+from kernels import assert_serves, data_of, job, new_buffer, read
 from test_buffers import share
 
 
@@ -17,10 +17,6 @@ from test_buffers import share
 def daemon(tmp_path_factory):
     with Daemon(tmp_path_factory.mktemp("f"), limits={"fault_backoff_ms": 10}) as running:
         yield running
-
-
-def assert_serves(client):
-    assert data_of(client.call("run", **kernels.add([1, 2], [3, 4])), "sum") == [4, 6]
 
 
 def start_lingering(client, *args):
@@ -211,8 +207,7 @@ def test_an_executor_that_stops_answering_is_replaced(start_daemon):
     with daemon.connect() as client:
         assert_serves(client)
         os.kill(min(daemon.children("--executor")), signal.SIGSTOP)
-        result = client.call("run", **kernels.add([1, 2], [3, 4], timeout_ms=500))
-        assert data_of(result, "sum") == [4, 6]
+        assert_serves(client, timeout_ms=500)
     assert "stopped answering" in daemon.log()
 
 

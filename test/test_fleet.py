@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -11,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import kjitd, wait_until
+from installing import require
 from test_cache import bias_of, compiled, kernel, set_bias, with_header
 
 SECRET = "the fleet's own signing secret"
@@ -52,8 +52,7 @@ class Redis:
 
 @pytest.fixture
 def start_redis(tmp_path_factory):
-    if not shutil.which("redis-server"):
-        pytest.skip("needs redis-server")
+    require("redis-server")
     started = []
 
     def start(*options):

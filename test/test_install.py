@@ -17,13 +17,6 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("i") / "a b&c"
-    make("install", f"PREFIX={folder}")
-    return folder
-
-
 def check_works(prefix, folder, pkg_config_env, library_path=""):
     """Runs the main job, and the embedding example as C and as C++. Returns the daemon's info."""
     require("cc", "c++", "pkg-config")

@@ -6,7 +6,7 @@ import socket
 import kernels
 import pytest
 from harness import Daemon, pack, wait_until
-from kernels import data_of, job
+from kernels import assert_serves, data_of, job
 
 LIMITS = dict(
     message_bytes=1 << 20,
@@ -24,10 +24,6 @@ LIMITS = dict(
 def daemon(tmp_path_factory):
     with Daemon(tmp_path_factory.mktemp("l"), limits=LIMITS) as running:
         yield running
-
-
-def assert_serves(client):
-    assert data_of(client.call("run", **kernels.scale([1], 2)), "x") == [2]
 
 
 def test_info_states_them(client):

@@ -7,20 +7,13 @@ import subprocess
 
 import pytest
 from harness import DEVICE, Connection
-from installing import ENV, make, require, run
+from installing import ENV, require, run
 
 UNITS = {"user": "share/systemd/user", "system": "lib/systemd/system"}
 
 
 def kernel(number):
     return {"source": f"__global__ void k(int* x) {{ *x = {number}; }}", "entry": "k"}
-
-
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("i")
-    make("install", f"PREFIX={folder}")
-    return folder
 
 
 class Manager:
