@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import signal
 import socket
 import subprocess
 import tempfile
@@ -220,6 +221,13 @@ class Daemon:
         """The processes of one role: "--executor" or "--compile-worker"."""
         command = ["pgrep", "-P", str(self.process.pid), "-f", "--", role]
         return [int(pid) for pid in subprocess.run(command, capture_output=True).stdout.split()]
+
+    def set_limits(self, **limits):
+        """Has the running daemon take these, by SIGHUP."""
+        self.config["limits"] = {**self.config.get("limits", {}), **limits}
+        self.config_file.write_text(json.dumps(self.config))
+        self.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: limits.items() <= self.call("info")["limits"].items())
 
     def log(self):
         return self.log_file.read_text(errors="replace")

@@ -1,5 +1,7 @@
 """Jobs that several test files share, so that each kernel is compiled once."""
 
+import os
+
 SOURCE = r"""
 __global__ void scale(float* x, float k, int n) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -46,6 +48,13 @@ def scale(data, k, **keys):
 def add(a, b, **keys):
     out = {"count": len(a), "out": "sum"}
     return job("add", a, b, out, len(a), threads=len(a), block=64, **keys)
+
+
+def never_compiled(folder):
+    """A kernel that waits on a FIFO. Only a macro hides that from the check before a compile."""
+    os.mkfifo(folder / "stuck.h")
+    source = f'#define P "{folder}/stuck.h"\n#include P\n__global__ void k() {{}}'
+    return {"source": source, "entry": "k"}
 
 
 def data_of(result, name):

@@ -153,20 +153,16 @@ def test_warming_multiplies_lists_out_and_a_bad_entry_stops_nothing(start_daemon
 
 
 def test_the_socket_answers_while_it_warms(start_daemon, tmp_path):
-    os.mkfifo(tmp_path / "stuck.h")
-    stuck = {"source": '#include "stuck.h"\n__global__ void k() {}', "entry": "k"}
-    limits = {"compile_ms": 1500, "compile_workers": 2}
-    daemon = start_daemon(
-        device="none",
-        wait_ready=False,
-        limits=limits,
-        warm=[{**stuck, "include_dirs": [str(tmp_path)]}],
-    )
+    stuck = kernels.never_compiled(tmp_path)
+    limits = {"compile_workers": 2}
+    daemon = start_daemon(device="none", wait_ready=False, limits=limits, warm=[stuck])
     with daemon.connect() as client:
         waiting = client.send("wait")
-        assert not client.call("info")["ready"]
         assert client.call("compile", **EMPTY, type="u8")["cache"] == "miss"
-        assert len(client.result(waiting)["warm_failed"]) == 1
+        assert not client.call("info")["ready"] and waiting not in client.early
+        daemon.set_limits(compile_ms=100)
+        (failure,) = client.result(waiting)["warm_failed"]
+    assert failure["kind"] == "limit" and "more than 100 ms" in failure["message"]
 
 
 def test_warm_reports_its_progress(client):
