@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import process_state, wait_until
+from kernels import never_compiled
 
 KERNEL = {"source": "__global__ void k(float* x) { x[0] = 1; }", "entry": "k"}
 WORKER = "--compile-worker"
@@ -169,13 +170,15 @@ def sim_with_host_compiler(start_daemon, folder, script, **limits):
 
 
 def test_a_compile_past_its_time_is_ended_while_others_go_on(compiler, tmp_path):
-    os.mkfifo(tmp_path / "pipe")
-    daemon = compiler(compile_workers=2, compile_ms=2000)
+    daemon = compiler(compile_workers=2)
     with daemon.connect() as client:
-        client.send("compile", **with_lines(f'#define PIPE "{tmp_path}/pipe"\n#include PIPE'))
+        client.send("compile", **never_compiled(tmp_path))
+        wait_for_compiles(daemon, 1)
         assert daemon.call("compile", **KERNEL)["cache"] == "miss"
+        assert daemon.call("stats")["cache"]["in_flight"] == 1
+        daemon.set_limits(compile_ms=100)
         error = client.read()["error"]
-    assert error["data"]["kind"] == "limit" and "2000 ms" in error["message"]
+    assert error["data"]["kind"] == "limit" and "more than 100 ms" in error["message"]
     wait_until(lambda: len(daemon.children(WORKER)) == 2)
 
 
