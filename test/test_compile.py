@@ -237,18 +237,21 @@ def test_the_host_compiler_does_not_outlive_its_worker(start_daemon, tmp_path, v
         wait_until(lambda: process_state(worker) == process_state(child) == "Z")
 
 
-def test_clients_take_turns(compiler):
+def test_clients_take_turns(compiler, tmp_path):
     daemon = compiler()
     worker = stop_worker(daemon)
     with daemon.connect() as greedy, daemon.connect() as modest:
         many = [greedy.send("compile", **KERNEL, shared_bytes=size) for size in range(20)]
         wait_for_compiles(daemon, 20)
-        one = modest.send("compile", **KERNEL, type="u8")
+        greedy.send("compile", **never_compiled(tmp_path))
         wait_for_compiles(daemon, 21)
+        one = modest.send("compile", **KERNEL, type="u8")
+        wait_for_compiles(daemon, 22)
         os.kill(worker, signal.SIGCONT)
         modest.result(one)
-        assert daemon.call("stats")["cache"]["in_flight"] > 0
         assert {greedy.result(request)["cache"] for request in many} == {"miss"}
+        assert daemon.call("stats")["cache"]["in_flight"] == 1
+        daemon.set_limits(compile_ms=100)
 
 
 def test_a_header_edited_during_its_compile_is_not_recorded_with_old_code(start_daemon, tmp_path):
