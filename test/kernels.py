@@ -71,6 +71,19 @@ def load(client, *entries):
     assert client.call("warm", kernels=kernels)["failed"] == []
 
 
+def start(daemon, client, **params):
+    """Sends a job of `linger`, and returns its id once the executor has put it on the device.
+
+    The executor starts jobs as they come, so the sign is the end of another client's later job,
+    which needs no load and no copy. The first job must have no memory to wait for."""
+    brief = job("linger", None, 0)
+    client.call("run", **brief)
+    request = client.send("run", **params)
+    client.call("info")
+    daemon.call("run", **brief)
+    return request
+
+
 def new_buffer(client, data, type_name="i32", **keys):
     made = client.call("buffer.create", type=type_name, data=data, **keys)
     return {"buffer": made["buffer"]}

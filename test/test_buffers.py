@@ -86,13 +86,11 @@ def test_read_only_buffers_go_only_to_const_pointers(client):
 
 
 def test_a_buffer_in_use_is_not_given_to_another(daemon, client):
-    kernels.load(client, "linger")
     with daemon.connect() as writer:
         shared = new_buffer(writer, [0], name="doomed")
         private = new_buffer(writer, [0])
-        steps = [kernels.job("linger", view, 100) for view in (shared, private)]
-        writer.send("run", steps=steps)
-        writer.call("info")
+        steps = [kernels.job("linger", view, 300) for view in (shared, private)]
+        kernels.start(daemon, writer, steps=steps)
     client.call("buffer.free", **shared)
     fresh = [new_buffer(client, [0] * 64, **keys) for keys in ({}, {"name": "fresh"})]
     wait_until(lambda: client.call("stats")["connections"] == 1)
