@@ -19,13 +19,10 @@ def daemon(tmp_path_factory):
         yield running
 
 
-def start_lingering(client, *args):
+def start_lingering(daemon, client, array):
     """Returns once a job of 1.5 s is on the device."""
-    client.call("run", **job("linger", None, 0))
-    request = client.send("run", **job("linger", *args, 1500))
-    client.call("info")
-    time.sleep(0.1)
-    return request
+    client.call("run", **job("linger", array, 0, grid=0))  # maps its memory, and changes nothing
+    return kernels.start(daemon, client, **job("linger", array, 1500))
 
 
 def crash_beside(daemon, start_other):
@@ -108,13 +105,15 @@ def test_one_client_faults_again_and_again_while_another_never_fails(daemon, cli
 
 
 def test_an_innocent_job_runs_again_if_it_wrote_nothing_that_lasts(daemon, client):
-    request = crash_beside(daemon, lambda: start_lingering(client, {"data": [41], "out": "x"}))
+    request = crash_beside(
+        daemon, lambda: start_lingering(daemon, client, {"data": [41], "out": "x"})
+    )
     assert data_of(client.result(request), "x") == [42]
 
 
 def test_an_innocent_job_that_writes_a_buffer_is_interrupted(daemon, client):
     counter = new_buffer(client, [0])
-    request = crash_beside(daemon, lambda: start_lingering(client, counter))
+    request = crash_beside(daemon, lambda: start_lingering(daemon, client, counter))
     with pytest.raises(Exception, match='"interrupted"'):
         client.result(request)
     assert client.error("buffer.read", **counter).kind == "tainted"
@@ -124,7 +123,7 @@ def test_work_in_place_on_host_memory_is_never_done_twice(daemon, client):
     request, memory = share(client, 4096)
     place = {"host": client.result(request)["host"]}
     array = {**place, "shape": [1], "into": place}
-    request = crash_beside(daemon, lambda: start_lingering(client, array))
+    request = crash_beside(daemon, lambda: start_lingering(daemon, client, array))
     with pytest.raises(Exception, match='"interrupted"'):
         client.result(request)
     assert np.frombuffer(memory, np.int32, 1)[0] == 0
@@ -145,10 +144,10 @@ def test_a_kernel_that_hangs_times_out_while_the_daemon_answers(client):
 def test_the_limit_is_for_each_launch_and_not_for_time_in_a_queue(client):
     slow = client.send("run", **job("linger", None, 900))
     queued = client.send(
-        "run", **job("linger", {"count": 1, "out": "x"}, 100), repeat=8, timeout_ms=600
+        "run", **job("linger", {"count": 1, "out": "x"}, 5), repeat=160, timeout_ms=600
     )
     client.result(slow)
-    assert data_of(client.result(queued), "x") == [8]
+    assert data_of(client.result(queued), "x") == [160]
 
 
 @pytest.mark.gpu
@@ -194,8 +193,9 @@ def test_an_overrun_of_a_returned_array_is_caught(client, count):
 
 def test_killed_executors_are_replaced(daemon, client):
     kept = new_buffer(client, [7])
-    request = start_lingering(client, {"count": 1, "out": "x"})
-    for pid in wait_until(lambda: len(found := daemon.children("--executor")) == 2 and found):
+    executors = wait_until(lambda: len(found := daemon.children("--executor")) == 2 and found)
+    request = start_lingering(daemon, client, {"count": 1, "out": "x"})
+    for pid in executors:
         os.kill(pid, signal.SIGKILL)
     assert data_of(client.result(request), "x") == [1]
     assert read(client, kept) == [7]
