@@ -137,8 +137,15 @@ def test_notifications_run_even_if_their_client_leaves_at_once(daemon, client):
     client.call("buffer.free", **counter)
 
 
-def test_a_client_that_hangs_up_before_its_reply_has_no_effect(daemon, client):
+def test_a_client_that_hangs_up_has_its_waiting_jobs_dropped(daemon, client):
+    kernels.load(client, "linger", "bump")
+    counter = kernels.new_buffer(client, [0], name="untouched")
     with daemon.connect() as hasty:
-        hasty.send("run", **kernels.scale([1], 2))
+        hasty.send("run", **kernels.job("linger", None, 1), repeat=10**9)
+        hasty.send("run", **kernels.job("bump", counter, 1))
+        hasty.call("info")
         hasty.socket.sendall(b'{"jsonrpc":"2.0","id":')
-    assert data_of(client.call("run", **kernels.scale([1], 2)), "x") == [2]
+    wait_until(lambda: client.call("stats")["connections"] == 1)
+    client.call("run", **kernels.job("bump", counter, 10))
+    assert kernels.read(client, counter) == [10]
+    client.call("buffer.free", **counter)
