@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -334,6 +335,11 @@ def test_threads_may_share_a_client_and_its_jobs(client, scale):
     assert buffer_count(client) == before
 
 
+def pause(daemon):
+    daemon.process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, daemon.process.pid, os.WSTOPPED)
+
+
 @pytest.fixture
 def stuck(start_daemon, daemon):
     """A daemon, its client, and a call that waits until the daemon is continued."""
@@ -341,16 +347,39 @@ def stuck(start_daemon, daemon):
     with kjit.Client(running.socket) as client:
         kernel, y = client.kernel(SOURCE, "scale", grid=1, block=8), np.zeros(8, np.float32)
         kernel(floats(8), y, 0, 8)
-        running.process.send_signal(signal.SIGSTOP)
+        pause(running)
         yield running, client, y, lambda: kernel(floats(8), y, 1, 8)
         running.process.send_signal(signal.SIGCONT)
 
 
+@contextmanager
+def once_blocked(action, *args):
+    """Acts from another thread once this one stays in a call of kjit's that has released the GIL."""
+    caller, over = threading.get_ident(), threading.Event()
+
+    def watch():
+        last = None
+        while not over.wait(0.025):
+            frame = sys._current_frames()[caller]
+            place = frame, frame.f_lasti
+            if place == last and frame.f_globals["__name__"].startswith("kjit."):
+                return action(*args)
+            last = place
+
+    watcher, interval = threading.Thread(target=watch), sys.getswitchinterval()
+    sys.setswitchinterval(1000)  # so the watcher never takes the GIL from running Python code
+    watcher.start()
+    try:
+        yield
+    finally:
+        over.set()
+        sys.setswitchinterval(interval)
+        watcher.join()
+
+
 def interrupt(call):
-    """The timer is a Python thread, so it fires only if the call releases the GIL."""
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
-    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt), once_blocked(os.kill, os.getpid(), signal.SIGINT):
         call()
 
 
@@ -371,7 +400,7 @@ def test_ctrl_c_ends_posts_that_have_filled_the_ring(stuck):
     kernel, y = client.kernel(SOURCE, "scale", grid=1, block=1), client.zeros(1, "f32")
     x, started = np.ones(4000, np.float32), []
     kernel(x, y, 0, 1)
-    running.process.send_signal(signal.SIGSTOP)
+    pause(running)
 
     def flood():
         while True:
@@ -386,9 +415,11 @@ def test_ctrl_c_ends_posts_that_have_filled_the_ring(stuck):
 def test_a_signal_handler_cannot_enter_the_call_it_interrupts(stuck):
     _, client, _, call = stuck
     previous = signal.signal(signal.SIGALRM, lambda *_: client.sync())
-    signal.setitimer(signal.ITIMER_REAL, 0.05)
-    assert "signal handler" in refusal(call).message
-    signal.signal(signal.SIGALRM, previous)
+    try:
+        with once_blocked(os.kill, os.getpid(), signal.SIGALRM):
+            assert "signal handler" in refusal(call).message
+    finally:
+        signal.signal(signal.SIGALRM, previous)
 
 
 def child_is_refused(client):
@@ -418,8 +449,9 @@ def test_neither_a_fork_nor_ctrl_c_waits_for_another_threads_call(stuck):
 
 def test_a_lost_daemon_ends_a_wait(stuck):
     running, client, _, call = stuck
-    threading.Timer(0.05, running.process.kill).start()
-    assert refusal(call).kind == refusal(client.sync).kind == "disconnected"
+    with once_blocked(running.process.kill):
+        assert refusal(call).kind == "disconnected"
+    assert refusal(client.sync).kind == "disconnected"
     running.kill()
 
 
