@@ -379,15 +379,19 @@ def test_a_new_size_costs_no_compile(client):
 
 def test_every_example_runs(client):
     templates = client.call("templates")["templates"]
-    names = ["conv2d", "dot", "histogram", "reduce", "reverse", "scan", "transpose"]
-    assert [template["name"] for template in templates] == names
-    outputs = {
-        t["name"]: client.outputs(**t["example"], type="f32")
-        for t in templates
-        if FULL or t["name"] != "histogram"
+    expected = {
+        "conv2d": {"y": [[2, 1, -4], [-10, -8, -16]]},
+        "dot": {"result": 32},
+        "histogram": {"counts": [1, 2, 1, 2]},
+        "reduce": {"result": 14},
+        "reverse": {"y": [4, 3, 2, 1]},
+        "scan": {"y": [1, 3, 6, 10]},
+        "transpose": {"y": [[1, 4], [2, 5], [3, 6]]},
     }
-    assert outputs["dot"]["result"] == 32
-    assert outputs["conv2d"]["y"].tolist() == [[2, 1, -4], [-10, -8, -16]]
+    assert [template["name"] for template in templates] == list(expected)
+    for template in templates:
+        outputs = client.outputs(**template["example"], type="f32")
+        assert {name: y.tolist() for name, y in outputs.items()} == expected[template["name"]]
 
 
 def test_the_type_comes_from_the_arrays_or_is_f64(run):
