@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,9 @@ from harness import ROOT
 
 @pytest.mark.skipif(not SANITIZED, reason="test_python.py runs by itself in a plain build")
 def test_the_binding_with_asan_preloaded():
-    python("-m", "pytest", "-q", "-p", "no:cacheprovider", ROOT / "test/test_python.py")
+    report = python("-m", "pytest", "-qrs", "-p", "no:cacheprovider", ROOT / "test/test_python.py")
+    if skipped := [line for line in report.splitlines() if line.startswith("SKIPPED")]:
+        warnings.warn("\n".join(["with ASan preloaded:", *skipped]), stacklevel=1)
 
 
 @pytest.mark.skipif(SANITIZED, reason="pip makes its own plain build")
