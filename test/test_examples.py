@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 
 import numpy as np
@@ -129,3 +130,22 @@ def test_a_general_json_rpc_library(client):
 def test_the_docs_show_the_files_as_they_are(page, example):
     text = (EXAMPLES / example).read_text().removeprefix("#!/bin/sh\n")
     assert text in (ROOT / f"docs/{page}.md").read_text()
+
+
+def first_json_block(page):
+    return re.search(r"```json\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+
+
+def test_the_readmes_job(daemon, tmp_path):
+    (tmp_path / "job.json").write_text(first_json_block("README.md"))
+    done = daemon.cli("run", "job.json", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    flipped = {"type": "f32", "shape": [4], "data": [4, 3, 2, 1]}
+    assert json.loads(done.stdout)["outputs"] == {"x": flipped}
+
+
+def test_the_protocols_own_example(client):
+    request, shown = first_json_block("docs/protocol.md").splitlines()
+    client.socket.sendall(request.encode() + b"\n")
+    result, shown = client.read()["result"], json.loads(shown.replace("…", ""))["result"]
+    assert result.keys() == shown.keys() and result["outputs"] == shown["outputs"]

@@ -108,7 +108,7 @@ def test_the_size_is_part_of_the_specialisation_and_travels_with_the_key(client)
     assert client.error("run", kernel="0" * 64, **launch).kind == "not_found"
 
 
-def test_the_protocols_own_example(client):
+def test_a_named_tile_with_a_constant_and_a_carveout(client):
     source = """__constant__ float gain[1];
     __global__ void flip(T* x, int n) { auto& s = kjit::shared(); int i = threadIdx.x;
         s.tile[i] = x[i]; __syncthreads(); x[i] = s.tile[n-1-i] * gain[0]; }"""
