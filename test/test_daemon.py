@@ -30,9 +30,12 @@ def test_it_needs_no_configuration_and_keeps_its_socket_private(tmp_path):
     assert (process.returncode, list(path.parent.iterdir())) == (0, [])
 
 
-def test_the_example_shows_every_key_and_loads_as_it_is(start_daemon):
+def test_the_example_shows_every_key_and_loads_as_it_is(start_daemon, tmp_path):
     example = json.loads((ROOT / "config.example.json").read_text())
     assert kjitd("--check-config", "--config", ROOT / "config.example.json").returncode == 0
+    (tmp_path / "c.json").write_text('{"what are the keys?": 1}')
+    refusal = kjitd("--check-config", "--config", tmp_path / "c.json").stderr
+    assert example.keys() == set(refusal.partition("the choices are ")[2].strip().split(", "))
     info = start_daemon(device="none", warm=example["warm"]).call("info")
     assert (info["warm"], info["warm_failed"]) == ({"done": 8, "total": 8}, [])
     fixed = {"nesting", "json_values", "steps", "stdout_bytes", "cache_max_bytes"}
