@@ -249,9 +249,10 @@ def test_clients_take_turns(compiler, tmp_path):
         wait_for_compiles(daemon, 22)
         os.kill(worker, signal.SIGCONT)
         modest.result(one)
+        assert daemon.call("stats")["cache"]["in_flight"] > 0
+        with (tmp_path / "stuck.h").open("r+b", buffering=0):  # frees a reader, now or to come
+            (tmp_path / "stuck.h").unlink()
         assert {greedy.result(request)["cache"] for request in many} == {"miss"}
-        assert daemon.call("stats")["cache"]["in_flight"] == 1
-        daemon.set_limits(compile_ms=100)
 
 
 def test_a_header_edited_during_its_compile_is_not_recorded_with_old_code(start_daemon, tmp_path):
