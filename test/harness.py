@@ -3,8 +3,10 @@
 import base64
 import json
 import os
+import signal
 import socket
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -65,6 +67,38 @@ def wait_until(condition, seconds=60):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.005)
     return value
+
+
+def sanitizers():
+    """Those that the build has, as -fsanitize names them."""
+    code = (BUILD / "libkjit.so").read_bytes()
+    signs = {"address": b"__asan_init", "thread": b"__tsan_init", "undefined": b"__ubsan_handle"}
+    return [name for name, sign in signs.items() if sign in code]
+
+
+def build_with_libkjit(compiler, source, program):
+    """Compiles against the library under test, with warnings as errors."""
+    flags = ["-Wall", "-Wextra", "-Werror", *(f"-fsanitize={name}" for name in sanitizers())]
+    library = [f"-I{ROOT}/include", f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-lkjit"]
+    subprocess.run([*compiler, *flags, source, *library, "-o", program], check=True)
+
+
+def process_state(pid):
+    """Its letter in /proc, and "Z" too for a process that has gone."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+    except (FileNotFoundError, ProcessLookupError):
+        return "Z"
+
+
+def kjitd(*arguments):
+    """Runs a kjitd that should exit by itself, with a private path for its default socket."""
+    with tempfile.TemporaryDirectory() as folder:
+        env = {**os.environ, "KJIT_SOCKET": f"{folder}/s"}
+        command = [BUILD / "kjitd", *map(str, arguments)]
+        done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
+    assert done.returncode >= 0 and "Sanitizer" not in done.stderr, done.stderr
+    return done
 
 
 class RpcError(Exception):
@@ -187,6 +221,13 @@ class Daemon:
         """The processes of one role: "--executor" or "--compile-worker"."""
         command = ["pgrep", "-P", str(self.process.pid), "-f", "--", role]
         return [int(pid) for pid in subprocess.run(command, capture_output=True).stdout.split()]
+
+    def set_limits(self, **limits):
+        """Has the running daemon take these, by SIGHUP."""
+        self.config["limits"] = {**self.config.get("limits", {}), **limits}
+        self.config_file.write_text(json.dumps(self.config))
+        self.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: limits.items() <= self.call("info")["limits"].items())
 
     def log(self):
         return self.log_file.read_text(errors="replace")

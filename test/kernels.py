@@ -1,5 +1,7 @@
 """Jobs that several test files share, so that each kernel is compiled once."""
 
+import os
+
 SOURCE = r"""
 __global__ void scale(float* x, float k, int n) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -48,14 +50,38 @@ def add(a, b, **keys):
     return job("add", a, b, out, len(a), threads=len(a), block=64, **keys)
 
 
+def never_compiled(folder):
+    """A kernel that waits on a FIFO. Only a macro hides that from the check before a compile."""
+    os.mkfifo(folder / "stuck.h")
+    source = f'#define P "{folder}/stuck.h"\n#include P\n__global__ void k() {{}}'
+    return {"source": source, "entry": "k"}
+
+
 def data_of(result, name):
     return result["outputs"][name]["data"]
+
+
+def assert_serves(client, **keys):
+    assert data_of(client.call("run", **scale([1, 2], 3, **keys)), "x") == [3, 6]
 
 
 def load(client, *entries):
     """Loads kernels ahead of time: a load would wait for a running kernel."""
     kernels = [{"source": PAUSE + SOURCE, "entry": entry} for entry in entries]
     assert client.call("warm", kernels=kernels)["failed"] == []
+
+
+def start(daemon, client, **params):
+    """Sends a job of `linger`, and returns its id once the executor has put it on the device.
+
+    The executor starts jobs as they come, so the sign is the end of another client's later job,
+    which needs no load and no copy. The first job must have no memory to wait for."""
+    brief = job("linger", None, 0)
+    client.call("run", **brief)
+    request = client.send("run", **params)
+    client.call("info")
+    daemon.call("run", **brief)
+    return request
 
 
 def new_buffer(client, data, type_name="i32", **keys):

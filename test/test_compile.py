@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import wait_until
+from harness import process_state, wait_until
+from kernels import never_compiled
 
 KERNEL = {"source": "__global__ void k(float* x) { x[0] = 1; }", "entry": "k"}
 WORKER = "--compile-worker"
@@ -22,13 +23,6 @@ def doubling(levels):
     """A source whose one macro expands to 2 ** levels terms."""
     macros = "".join(f"#define M{i + 1} M{i} M{i}\n" for i in range(levels))
     return with_lines(f"#define M0 +1\n{macros}__device__ int sum = M{levels};")
-
-
-def state(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
-    except (FileNotFoundError, ProcessLookupError):
-        return "Z"
 
 
 @pytest.fixture
@@ -176,13 +170,15 @@ def sim_with_host_compiler(start_daemon, folder, script, **limits):
 
 
 def test_a_compile_past_its_time_is_ended_while_others_go_on(compiler, tmp_path):
-    os.mkfifo(tmp_path / "pipe")
-    daemon = compiler(compile_workers=2, compile_ms=2000)
+    daemon = compiler(compile_workers=2)
     with daemon.connect() as client:
-        client.send("compile", **with_lines(f'#define PIPE "{tmp_path}/pipe"\n#include PIPE'))
+        client.send("compile", **never_compiled(tmp_path))
+        wait_for_compiles(daemon, 1)
         assert daemon.call("compile", **KERNEL)["cache"] == "miss"
+        assert daemon.call("stats")["cache"]["in_flight"] == 1
+        daemon.set_limits(compile_ms=100)
         error = client.read()["error"]
-    assert error["data"]["kind"] == "limit" and "2000 ms" in error["message"]
+    assert error["data"]["kind"] == "limit" and "more than 100 ms" in error["message"]
     wait_until(lambda: len(daemon.children(WORKER)) == 2)
 
 
@@ -238,20 +234,24 @@ def test_the_host_compiler_does_not_outlive_its_worker(start_daemon, tmp_path, v
             daemon.kill()
         else:
             os.kill(worker, signal.SIGKILL)
-        wait_until(lambda: state(worker) == state(child) == "Z")
+        wait_until(lambda: process_state(worker) == process_state(child) == "Z")
 
 
-def test_clients_take_turns(compiler):
+def test_clients_take_turns(compiler, tmp_path):
     daemon = compiler()
     worker = stop_worker(daemon)
     with daemon.connect() as greedy, daemon.connect() as modest:
         many = [greedy.send("compile", **KERNEL, shared_bytes=size) for size in range(20)]
         wait_for_compiles(daemon, 20)
-        one = modest.send("compile", **KERNEL, type="u8")
+        greedy.send("compile", **never_compiled(tmp_path))
         wait_for_compiles(daemon, 21)
+        one = modest.send("compile", **KERNEL, type="u8")
+        wait_for_compiles(daemon, 22)
         os.kill(worker, signal.SIGCONT)
         modest.result(one)
         assert daemon.call("stats")["cache"]["in_flight"] > 0
+        with (tmp_path / "stuck.h").open("r+b", buffering=0):  # frees a reader, now or to come
+            (tmp_path / "stuck.h").unlink()
         assert {greedy.result(request)["cache"] for request in many} == {"miss"}
 
 

@@ -3,30 +3,16 @@
 import json
 import os
 import signal
-
 import stat
 import subprocess
 import sys
-from pathlib import Path
 
 import kernels
 import pytest
-from harness import BUILD, ROOT, Connection, wait_until
+from harness import BUILD, ROOT, Connection, kjitd, process_state, wait_until
 from kernels import data_of, job
 
 EMPTY = {"source": "__global__ void nothing(T*) {}", "entry": "nothing"}
-
-
-def kjitd(*arguments):
-    command = [BUILD / "kjitd", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=30)
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rsplit(")")[-1].split()[0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
 
 
 def test_it_needs_no_configuration_and_keeps_its_socket_private(tmp_path):
@@ -44,9 +30,12 @@ def test_it_needs_no_configuration_and_keeps_its_socket_private(tmp_path):
     assert (process.returncode, list(path.parent.iterdir())) == (0, [])
 
 
-def test_the_example_shows_every_key_and_loads_as_it_is(start_daemon):
+def test_the_example_shows_every_key_and_loads_as_it_is(start_daemon, tmp_path):
     example = json.loads((ROOT / "config.example.json").read_text())
     assert kjitd("--check-config", "--config", ROOT / "config.example.json").returncode == 0
+    (tmp_path / "c.json").write_text('{"what are the keys?": 1}')
+    refusal = kjitd("--check-config", "--config", tmp_path / "c.json").stderr
+    assert example.keys() == set(refusal.partition("the choices are ")[2].strip().split(", "))
     info = start_daemon(device="none", warm=example["warm"]).call("info")
     assert (info["warm"], info["warm_failed"]) == ({"done": 8, "total": 8}, [])
     fixed = {"nesting", "json_values", "steps", "stdout_bytes", "cache_max_bytes"}
@@ -101,7 +90,7 @@ def test_a_live_socket_is_respected_and_a_stale_one_taken_over(start_daemon, tmp
     children = first.children("--executor") + first.children("--compile-worker")
     first.kill()
     assert len(children) >= 2 and first.socket.exists()
-    wait_until(lambda: not any(map(is_running, children)))
+    wait_until(lambda: set(map(process_state, children)) == {"Z"})
     with start_daemon(first.folder, device="sim").connect() as client:
         assert client.call("buffer.create", type="u8", count=1)["buffer"] != handle
         assert client.error("buffer.read", buffer=handle).kind == "not_found"
@@ -167,20 +156,16 @@ def test_warming_multiplies_lists_out_and_a_bad_entry_stops_nothing(start_daemon
 
 
 def test_the_socket_answers_while_it_warms(start_daemon, tmp_path):
-    os.mkfifo(tmp_path / "stuck.h")
-    stuck = {"source": '#include "stuck.h"\n__global__ void k() {}', "entry": "k"}
-    limits = {"compile_ms": 1500, "compile_workers": 2}
-    daemon = start_daemon(
-        device="none",
-        wait_ready=False,
-        limits=limits,
-        warm=[{**stuck, "include_dirs": [str(tmp_path)]}],
-    )
+    stuck = kernels.never_compiled(tmp_path)
+    limits = {"compile_workers": 2}
+    daemon = start_daemon(device="none", wait_ready=False, limits=limits, warm=[stuck])
     with daemon.connect() as client:
         waiting = client.send("wait")
-        assert not client.call("info")["ready"]
         assert client.call("compile", **EMPTY, type="u8")["cache"] == "miss"
-        assert len(client.result(waiting)["warm_failed"]) == 1
+        assert not client.call("info")["ready"] and waiting not in client.early
+        daemon.set_limits(compile_ms=100)
+        (failure,) = client.result(waiting)["warm_failed"]
+    assert failure["kind"] == "limit" and "more than 100 ms" in failure["message"]
 
 
 def test_warm_reports_its_progress(client):
@@ -215,7 +200,7 @@ def test_an_idle_daemon_sleeps(start_daemon):
 
     def states():
         pids = [daemon.process.pid, *daemon.children("--executor")]
-        return {Path(f"/proc/{pid}/stat").read_text().rsplit(")")[-1].split()[0] for pid in pids}
+        return set(map(process_state, pids))
 
     wait_until(lambda: all(states() == {"S"} for _ in range(10)))
 

@@ -2,20 +2,16 @@
 
 import json
 import os
-import shutil
+import re
 import subprocess
 
 import numpy as np
 import pytest
-from binding import SANITIZED, python
-from harness import BUILD, ROOT
+from binding import python
+from harness import BUILD, ROOT, build_with_libkjit
+from installing import require
 
 EXAMPLES = ROOT / "docs/examples"
-
-
-def needs(*programs):
-    missing = [program for program in programs if not shutil.which(program)]
-    return pytest.mark.skipif(bool(missing), reason=f"needs {' and '.join(missing)}")
 
 
 def run(daemon, *command, **options):
@@ -39,15 +35,7 @@ def lift(image, levels):
 
 def test_the_video_pipeline(daemon, tmp_path):
     program = tmp_path / "pipeline"
-    flags = [
-        "-std=c99",
-        "-Wall",
-        "-Wextra",
-        "-Werror",
-        *["-fsanitize=address,undefined"] * SANITIZED,
-    ]
-    library = [f"-I{ROOT}/include", f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-lkjit"]
-    subprocess.run(["cc", *flags, EXAMPLES / "pipeline.c", *library, "-o", program], check=True)
+    build_with_libkjit(["cc", "-std=c99"], EXAMPLES / "pipeline.c", program)
     frames = np.random.default_rng(0).integers(40, 200, (5, 37, 70), np.uint8)
 
     done = run(daemon, program, "70", "37", input=frames.tobytes())
@@ -75,8 +63,8 @@ def test_the_heat_solver(daemon, tmp_path):
             assert plates[dtype].dtype == dtype and abs(plates[dtype] - plate).max() <= tolerance
 
 
-@needs("jq")
 def test_histograms_of_a_folder(daemon, tmp_path):
+    require("jq")
     rng = np.random.default_rng(0)
     arrays = {
         'a "b", $c=d.npy': rng.standard_normal(1000).astype(np.float32),
@@ -99,13 +87,13 @@ def test_the_first_python_program(daemon):
     assert python(EXAMPLES / "scale.py", daemon=daemon) == "[0.  2.5 5.  7.5] 87.5\n"
 
 
-@needs("jq", "socat")
 def test_the_protocol_from_a_shell(daemon):
+    require("jq", "socat")
     assert run(daemon, EXAMPLES / "dot.sh", check=True).stdout == b"32\n"
 
 
-@needs("julia")
 def test_the_protocol_from_julia(daemon):
+    require("julia")
     reply = json.loads(run(daemon, "julia", EXAMPLES / "dot.jl", check=True).stdout)
     assert reply["result"]["outputs"]["result"]["data"] == [32]
 
@@ -142,3 +130,22 @@ def test_a_general_json_rpc_library(client):
 def test_the_docs_show_the_files_as_they_are(page, example):
     text = (EXAMPLES / example).read_text().removeprefix("#!/bin/sh\n")
     assert text in (ROOT / f"docs/{page}.md").read_text()
+
+
+def first_json_block(page):
+    return re.search(r"```json\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+
+
+def test_the_readmes_job(daemon, tmp_path):
+    (tmp_path / "job.json").write_text(first_json_block("README.md"))
+    done = daemon.cli("run", "job.json", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    flipped = {"type": "f32", "shape": [4], "data": [4, 3, 2, 1]}
+    assert json.loads(done.stdout)["outputs"] == {"x": flipped}
+
+
+def test_the_protocols_own_example(client):
+    request, shown = first_json_block("docs/protocol.md").splitlines()
+    client.socket.sendall(request.encode() + b"\n")
+    result, shown = client.read()["result"], json.loads(shown.replace("…", ""))["result"]
+    assert result.keys() == shown.keys() and result["outputs"] == shown["outputs"]

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -10,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import BUILD, wait_until
+from harness import kjitd, wait_until
+from installing import require
 from test_cache import bias_of, compiled, kernel, set_bias, with_header
 
 SECRET = "the fleet's own signing secret"
@@ -52,8 +52,7 @@ class Redis:
 
 @pytest.fixture
 def start_redis(tmp_path_factory):
-    if not shutil.which("redis-server"):
-        pytest.skip("needs redis-server")
+    require("redis-server")
     started = []
 
     def start(*options):
@@ -263,7 +262,6 @@ def test_tcp_with_a_password_and_secrets_kept_quiet(start_redis, member, tmp_pat
 def test_a_bad_configuration_is_refused(tmp_path, remote, cause):
     config = tmp_path / "config.json"
     config.write_text(json.dumps({"remote_cache": remote, "cache_dir": "cache", "socket": "s"}))
-    command = [BUILD / "kjitd", "--config", config, "--check-config"]
-    refusal = subprocess.run(command, check=False, capture_output=True, text=True, timeout=30)
+    refusal = kjitd("--config", config, "--check-config")
     assert refusal.returncode and cause in refusal.stderr
     assert SECRET not in refusal.stderr and PASSWORD not in refusal.stderr

@@ -9,19 +9,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BUILD, DEVICE, ROOT
+from harness import BUILD, DEVICE, ROOT, sanitizers
 from installing import ENV, make, require, run
 
 pytestmark = pytest.mark.skipif(
-    bool(os.environ.get("KJIT_SANITIZE")), reason="a sanitizer's build is not for installing"
+    bool(sanitizers()), reason="a sanitizer's build is not for installing"
 )
-
-
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("i") / "a b&c"
-    make("install", f"PREFIX={folder}")
-    return folder
 
 
 def check_works(prefix, folder, pkg_config_env, library_path=""):
