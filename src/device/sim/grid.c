@@ -10,11 +10,12 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <time.h>
+#include <unistd.h>
 
 #define WARP_LANES 32
 #define BLOCK_THREADS 1024
 #define AREA_BYTES MIB         /* of a stack or a shared area, and of the guards around it */
-#define SHARED_ALIGNMENT 128   /* also the size of the canary before a shared area */
+#define SHARED_ALIGNMENT 128
 #define POLLS_PER_TURN 256     /* before a thread that may be spinning gives way */
 #define PRINT_BYTES (16 * MIB) /* for a launch, so that an endless one cannot fill the host */
 
@@ -28,9 +29,10 @@ struct thread {
     uint64_t value;
 };
 
-/* Shared memory ends as near to a guard as its alignment lets it, with poison as the canary. */
+/* Shared memory ends as near to a guard as its alignment lets it. Only its own pages, from `floor`,
+ * can be reached, and poison is the canary in the rest of them. */
 struct shared_area {
-    char *guard, *start;
+    char *floor, *start, *guard;
     uint64_t bytes;
 };
 
@@ -162,12 +164,20 @@ void grid_catch_signals(void) {
 
 /* Guarded memory. */
 
-/* Returns the end of a new area. As with the heap, the process aborts if there is no room. */
+/* Returns the end of a new, closed area. As with the heap, no room aborts the process. */
 static char *area_map(void) {
     char *mapping = mmap(NULL, 3 * AREA_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapping == MAP_FAILED || mprotect(mapping + AREA_BYTES, AREA_BYTES, PROT_READ | PROT_WRITE))
+    if (mapping == MAP_FAILED)
         abort();
     return mapping + 2 * AREA_BYTES;
+}
+
+/* Leaves only the last `bytes` of an area open, and returns their start. */
+static char *area_open(char *end, uint64_t bytes) {
+    if (mprotect(end - AREA_BYTES, AREA_BYTES - bytes, PROT_NONE) ||
+        mprotect(end - bytes, bytes, PROT_READ | PROT_WRITE))
+        abort();
+    return end - bytes;
 }
 
 static void area_unmap(char *end) {
@@ -175,14 +185,17 @@ static void area_unmap(char *end) {
 }
 
 static void shared_poison(struct shared_area *area, uint64_t bytes, uint64_t room) {
+    uint64_t open = round_up(room, (uint64_t)getpagesize());
+    if (area->floor != area->guard - open)
+        area->floor = area_open(area->guard, open);
     area->bytes = bytes;
     area->start = area->guard - room;
-    memcpy(area->start - SHARED_ALIGNMENT, poison, SHARED_ALIGNMENT + room);
+    memcpy(area->floor, poison, open);
 }
 
 static bool shared_intact(const struct shared_area *area) {
     const char *end = area->start + area->bytes;
-    return !memcmp(area->start - SHARED_ALIGNMENT, poison, SHARED_ALIGNMENT) &&
+    return !memcmp(area->floor, poison, (size_t)(area->start - area->floor)) &&
            !memcmp(end, (char *)poison + area->bytes, (size_t)(area->guard - end));
 }
 
@@ -245,8 +258,8 @@ static bool warp_run(struct thread *lanes, unsigned count) {
 
 static struct block *block_create(unsigned thread_count) {
     struct block *block = xcalloc(1, sizeof *block + thread_count * sizeof(struct thread));
-    block->fixed.guard = area_map();
-    block->dynamic.guard = area_map();
+    block->fixed.floor = block->fixed.guard = area_map();
+    block->dynamic.floor = block->dynamic.guard = area_map();
     return block;
 }
 
@@ -392,8 +405,9 @@ SWITCHES_STACK static void thread_body(void) {
 }
 
 static void runner_init(void) {
-    sigaltstack(&(stack_t){.ss_sp = area_map() - AREA_BYTES, .ss_size = AREA_BYTES}, NULL);
-    fiber_stack_init(&runner.stack, area_map() - AREA_BYTES, AREA_BYTES, thread_body);
+    sigaltstack(&(stack_t){.ss_sp = area_open(area_map(), AREA_BYTES), .ss_size = AREA_BYTES},
+                NULL);
+    fiber_stack_init(&runner.stack, area_open(area_map(), AREA_BYTES), AREA_BYTES, thread_body);
     runner.own_block = block_create(BLOCK_THREADS);
 }
 
