@@ -372,6 +372,13 @@ def test_a_warp_keeps_in_step_on_volatile_shared_memory(sim):
     assert run(sim, source, block=64) == [sum(range(64))]
 
 
+@pytest.mark.sim
+def test_printing_is_capped_for_a_whole_job(sim):
+    source = """__global__ void k(int* out) { *out = printf("%1000000d", 1) >= 0; }"""
+    assert run(sim, source, repeat=20) == [0]
+    assert run(sim, source) == [1]
+
+
 FAULTY = """__device__ int deep(volatile int* n) { volatile int m = *n; return m ? 0 : deep(&m); }
 __global__ void k(int* out, int kind, int n) {
     __shared__ int fixed[8];

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -17,7 +18,7 @@
 #define AREA_BYTES MIB         /* of a stack or a shared area, and of the guards around it */
 #define SHARED_ALIGNMENT 128
 #define POLLS_PER_TURN 256     /* before a thread that may be spinning gives way */
-#define PRINT_BYTES (16 * MIB) /* for a launch, so that an endless one cannot fill the host */
+#define PRINT_BYTES (16 * MIB) /* for a job, so that an endless one cannot fill the host */
 
 /* A thread is in one of these states, or in a kjit_sim_wait. */
 enum { READY = KJIT_SIM_GRID + 1, EXITED, STATE_COUNT };
@@ -51,7 +52,6 @@ static _Thread_local struct runner {
     const struct device_op *launch;
     struct error *error;
     unsigned thread_count, polls;
-    uint64_t printed;
     struct block *block;
     struct thread *thread; /* NULL between fibers */
     unsigned long long lane_values[WARP_LANES];
@@ -113,12 +113,18 @@ SWITCHES_STACK static struct kjit_sim_reply host_wait(enum kjit_sim_wait kind, u
     return (struct kjit_sim_reply){thread->met, runner.lane_values};
 }
 
+/* The executor empties the console after each job that prints. */
+static uint64_t printed_by_job(void) {
+    struct stat console;
+    return fstat(STDOUT_FILENO, &console) ? 0 : (uint64_t)console.st_size;
+}
+
 /* Formats first, so that a bad %s faults without the lock on standard output. */
 __attribute__((format(printf, 1, 0))) static int host_print(const char *format, va_list arguments) {
     char *text;
-    int size = runner.printed < PRINT_BYTES ? vasprintf(&text, format, arguments) : -1;
+    int size = printed_by_job() < PRINT_BYTES ? vasprintf(&text, format, arguments) : -1;
     if (size >= 0) {
-        runner.printed += fwrite(text, 1, (size_t)size, stdout);
+        fwrite(text, 1, (size_t)size, stdout);
         free(text);
     }
     return size;
@@ -417,7 +423,6 @@ bool grid_run(const struct device_op *launch, struct error *error) {
     runner.launch = launch;
     runner.error = error;
     runner.thread_count = (unsigned)volume(launch->geometry.block);
-    runner.printed = 0;
     uint64_t count = volume(launch->geometry.grid);
     return launch->geometry.cooperative ? run_together(count) : run_in_order(count);
 }
