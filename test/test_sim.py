@@ -187,6 +187,15 @@ def test_static_and_dynamic_shared_memory(client, element):
     assert (out.reshape(3, 50) == np.arange(49, -1, -1) + np.arange(3)[:, None]).all()
 
 
+def test_dynamic_shared_memory_has_its_declared_alignment(client):
+    source = """__global__ void k(int* out) {
+        extern __shared__ __align__(1024) char area[];
+        char* volatile hidden = area;
+        *out = (size_t)hidden % 1024;
+    }"""
+    assert run(client, source, shared_bytes=40) == [0]
+
+
 def test_variables_of_every_linkage(client):
     source = """__constant__ int plain[2] = {1, 2};
     static __constant__ int hidden[2] = {3, 4};

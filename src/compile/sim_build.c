@@ -18,6 +18,8 @@
 
 #define SIM_HEADERS "src/device/sim/headers/"
 #define MAX_OUTPUT_BYTES (256 * MIB)
+#define MIN_SHARED_ALIGNMENT 128
+#define MAX_SHARED_ALIGNMENT (128 * KIB)
 
 static const char *const flags[] = {
     "-std=c++17", "-O1", "-pipe", "-w", "-Wfatal-errors", "-fdiagnostics-plain-output",
@@ -100,6 +102,15 @@ static bool put_source(const struct build *build, const char *name, const char *
     return ok;
 }
 
+/* g++ records no alignment for an `extern __shared__` array, but the PTX does. */
+static uint64_t dynamic_shared_alignment(const char *ptx) {
+    static const char mark[] = ".extern .shared .align ";
+    uint64_t alignment = MIN_SHARED_ALIGNMENT;
+    while ((ptx = strstr(ptx, mark)))
+        alignment = max_u64(alignment, strtoul(ptx += strlen(mark), NULL, 10));
+    return min_u64(alignment, MAX_SHARED_ALIGNMENT);
+}
+
 static bool put_unit(const struct build *build) {
     const struct kernel *kernel = build->kernel;
     struct bytes text = {0};
@@ -110,6 +121,8 @@ static bool put_unit(const struct build *build) {
     for (size_t i = 0; i < kernel->param_count; i++)
         bytes_printf(&text, "%s%u", i ? ", " : "", kernel->params[i].offset);
     bytes_printf(&text, ">((%s), __kjit_params);\n}\n", kernel->spec.entry);
+    bytes_printf(&text, "__KJIT_EXPORT unsigned __kjit_alignment = %lu;\n",
+                 dynamic_shared_alignment(kernel->ptx));
     bool ok = put_source(build, "kjit unit.cc", text.data);
     bytes_free(&text);
     return ok;

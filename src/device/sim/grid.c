@@ -16,7 +16,6 @@
 #define WARP_LANES 32
 #define BLOCK_THREADS 1024
 #define AREA_BYTES MIB         /* of a stack or a shared area, and of the guards around it */
-#define SHARED_ALIGNMENT 128
 #define POLLS_PER_TURN 256     /* before a thread that may be spinning gives way */
 #define PRINT_BYTES (16 * MIB) /* for a job, so that an endless one cannot fill the host */
 
@@ -190,7 +189,8 @@ static void area_unmap(char *end) {
     munmap(end - 2 * AREA_BYTES, 3 * AREA_BYTES);
 }
 
-static void shared_poison(struct shared_area *area, uint64_t bytes, uint64_t room) {
+static void shared_poison(struct shared_area *area, uint64_t bytes, uint64_t alignment) {
+    uint64_t room = bytes + (((uint64_t)area->guard - bytes) & (alignment - 1));
     uint64_t open = round_up(room, (uint64_t)getpagesize());
     if (area->floor != area->guard - open)
         area->floor = area_open(area->guard, open);
@@ -290,9 +290,9 @@ static void block_number_threads(struct block *block) {
 
 static void block_start(struct block *block, uint64_t rank) {
     const struct geometry *geometry = &runner.launch->geometry;
-    uint64_t fixed = runner.launch->module->static_shared_bytes, dynamic = geometry->shared_bytes;
-    shared_poison(&block->fixed, fixed, fixed);
-    shared_poison(&block->dynamic, dynamic, round_up(dynamic, SHARED_ALIGNMENT));
+    const struct device_module *module = runner.launch->module;
+    shared_poison(&block->fixed, module->static_shared_bytes, 1);
+    shared_poison(&block->dynamic, geometry->shared_bytes, module->dynamic_shared_alignment);
     index_from_rank(block->index, rank, geometry->grid);
     block->state = BLOCK_RUNNING;
     for (unsigned i = 0; i < runner.thread_count; i++)

@@ -88,6 +88,7 @@ struct device_module *sim_module_load(const void *image, size_t size,
         return NULL;
     }
     module->entry = dlsym(module->library, "__kjit_entry");
+    module->dynamic_shared_alignment = *(unsigned *)dlsym(module->library, "__kjit_alignment");
     *(struct kjit_sim_host *)dlsym(module->library, "__kjit_host") = *host;
     return module;
 }

@@ -18,6 +18,7 @@ enum sim_slot {
 struct device_module {
     void (*entry)(const void *params);
     uint64_t static_shared_bytes; /* a multiple of its alignment */
+    uint64_t dynamic_shared_alignment;
     struct bytes image;
     void *library;
     _Atomic unsigned references;
