@@ -249,6 +249,11 @@ def test_integer_intrinsics(client):
         "__float2int_rn(t + 2.5f) * 10 + __float2int_ru(t + 2.1f)": 23,
         "__float2int_rz(t + 1e20f)": 2**31 - 1,
         "__float2uint_rd(t - 0.5f)": 0,
+        "__float2int_rz(__int_as_float(0x7fc00000 + t))": 0,
+        "__float2ll_rn(__int_as_float(0x7fc00000 + t))": -(2**63),
+        "__float2ull_rz(__int_as_float(0x7fc00000 + t))": -(2**63),
+        "__double2int_ru(__hiloint2double(0x7ff80000, t))": -(2**31),
+        "__double2uint_rz(__hiloint2double(0x7ff80000, t))": 2**31,
     }
     check_expressions(client, cases, "i64")
 

@@ -133,10 +133,12 @@ __KJIT_ABC(double, __fma_rn, double, fma(a, b, c))
 __KJIT_ROUNDED(f, float)
 __KJIT_ROUNDED(d, double)
 
-// Conversions. Those to integers saturate.
-template <class I> inline I __kjit_saturate(double whole) {
+// Conversions. Those to integers saturate, and NaN gives the top bit if either type has 64 bits.
+template <class I, class F> inline I __kjit_saturate(F whole) {
+    if (whole != whole)
+        return sizeof(I) == 8 || sizeof(F) == 8 ? I(1ull << (8 * sizeof(I) - 1)) : 0;
     I high = I(-1) < 0 ? I(~0ull >> (65 - 8 * sizeof(I))) : I(-1), low = ~high;
-    return whole != whole ? 0 : whole >= double(high) ? high : whole <= low ? low : I(whole);
+    return whole >= double(high) ? high : whole <= double(low) ? low : I(whole);
 }
 #define __KJIT_TO_INTEGER(name, F, Wide, I)                                                        \
     __KJIT_A(I, name##_rn, F, __kjit_saturate<I>(rint(Wide(a))))                                 \
@@ -144,7 +146,7 @@ template <class I> inline I __kjit_saturate(double whole) {
     __KJIT_A(I, name##_rd, F, __kjit_saturate<I>(floor(Wide(a))))
 #define __KJIT_CONVERT(F, name, I)                                                                 \
     __KJIT_TO_INTEGER(__##F##2##name, F, F, I)                                                     \
-    __KJIT_A(I, __##F##2##name##_rz, F, __kjit_saturate<I>(trunc(double(a))))                      \
+    __KJIT_A(I, __##F##2##name##_rz, F, __kjit_saturate<I>(trunc(a)))                      \
     __KJIT_A(F, __##name##2##F##_rn, I, a)
 #define __KJIT_INTEGERS(X, F)                                                                      \
     X(F, int, int) X(F, uint, unsigned) X(F, ll, long long) X(F, ull, unsigned long long)
