@@ -261,6 +261,8 @@ def test_integer_intrinsics(client):
 MATH = {
     "sqrtf(t + 2.0f) + rsqrt(t + 4.0)": 2**0.5 + 0.5,
     "sizeof(sqrt(2.0f)) * 10 + sizeof(exp(2.0))": 48,
+    "sizeof(pow(2.0f, 2)) * 10 + sizeof(pow(2.0, 2))": 48,
+    "[=] { int q; float rest = remquo(t + 7.0f, 2.0f, &q); return q * 10 + rest; }()": 39,
     "pow(t + 2.0f, 3) + powf(t + 2, 0.5f) + pow(t + 2.0, 2.0)": 12 + 2**0.5,
     "__expf(t + 1) + __logf(t + 2) + __fdividef(1, t + 4)": math.e + math.log(2) + 0.25,
     "erff(t + 0.5f) + tanh(t + 0.5) + normcdf(t + 0.0)": math.erf(0.5) + math.tanh(0.5) + 0.5,
