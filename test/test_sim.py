@@ -530,6 +530,14 @@ def test_a_missing_compiler_is_named_and_not_remembered(start_daemon, tmp_path):
     assert not list(scratch.glob("kjit-sim-*"))
 
 
+def test_the_version_macros_are_nvrtcs(client):
+    source = """__global__ void k(int* y) {
+        *y = __CUDACC_VER_MAJOR__ * 1000000 + __CUDACC_VER_MINOR__ * 10000 + __CUDACC_VER_BUILD__;
+    }"""
+    ptx = client.call("compile", source=source, entry="k", emit=["ptx"])["ptx"]
+    assert f", {run(client, source)[0]};" in ptx
+
+
 def test_an_old_standard_is_raised_as_it_is_for_the_gpu(client):
     source = "__global__ void k(int* y) { *y = __cplusplus; }"
     assert run(client, source, options=["--std=c++03"]) == [201402]

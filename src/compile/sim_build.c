@@ -5,7 +5,6 @@
 #include "compile/token.h"
 #include "job/spec_options.h"
 
-#include <cuda.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <regex.h>
@@ -143,13 +142,22 @@ static void push(struct bytes *list, const char *word) {
     bytes_append(list, &word, sizeof word);
 }
 
+/* NVRTC's own, from the line "Cuda compilation tools, release 13.0, V13.0.88" of its PTX. */
+static void push_version(const struct build *build, struct bytes *words) {
+    static const char *const parts[] = {"MAJOR", "MINOR", "BUILD"};
+    char *mark = strstr(build->kernel->ptx, ", V"), *rest = mark ? mark + 2 : NULL;
+    for (size_t i = 0; rest && *rest && i < COUNT_OF(parts); i++)
+        push(words, arena_printf(build->arena, "-D__CUDACC_VER_%s__=%lu", parts[i],
+                                 strtoul(rest + 1, &rest, 10)));
+}
+
 static void put_command(const struct build *build, const char *compiler, struct bytes *words) {
     const struct spec *spec = &build->kernel->spec;
     push(words, compiler);
     bytes_append(words, flags, sizeof flags);
     if (strstr(build->kernel->ptx, ".volatile.shared") && !strstr(build->unit->text, "/atomic>"))
         bytes_append(words, lockstep_flags, sizeof lockstep_flags);
-    push(words, arena_printf(build->arena, "-D__CUDACC_VER_MAJOR__=%d", CUDA_VERSION / 1000));
+    push_version(build, words);
     for (const char *const *option = spec->options; option && *option; option++) {
         /* These two change what a source says. */
         const char *standard = strstr(spec_option_in_effect(*option), "-std=");
