@@ -146,6 +146,9 @@ def test_the_standard_headers(client):
         "std::cos(M_PI) == -1",
         "offsetof(Pair, b) == 4",
         "std::max(1, 2) == 2",
+        "std::asinh(0) + std::acosh(1) + std::atanh(0) + std::nearbyint(2) + std::logb(8) == 5",
+        "std::ilogb(8) + std::lrint(1) + std::lround(1) + std::llrint(1) + std::llround(1) == 7",
+        "[] { int a[] = {1, 2}, b[] = {3, 4}; std::swap(a, b); return a[1] == 4 && b[0] == 1; }()",
     ]
     bits = " + ".join(f"(({fact}) << {index})" for index, fact in enumerate(facts))
     assert value_of(client, storing(bits, "\n".join(lines))) == 2 ** len(facts) - 1
@@ -273,18 +276,20 @@ def test_an_inline_header_is_not_taken_for_one_inside_the_toolkit(client):
 
 
 CUB_SUM = """
+    #include <algorithm>
     #include <cooperative_groups.h>
     #include <cstdint>
     #include <cub/cub.cuh>
     #include <limits>
     #include <type_traits>
+    #include <utility>
     __global__ void k(T* y) {
         static_assert(std::is_arithmetic<T>::value && std::numeric_limits<T>::max() > N, "");
         using Reduce = cub::BlockReduce<T, N>;
         __shared__ typename Reduce::TempStorage storage;
         const uint32_t rank = cooperative_groups::this_thread_block().thread_rank();
-        const T sum = Reduce(storage).Sum(T(rank));
-        if (rank == 0) y[0] = sum;
+        T sum = Reduce(storage).Sum(T(rank));
+        if (rank == 0) std::swap(y[0], sum);
     }
 """
 

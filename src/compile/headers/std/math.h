@@ -36,8 +36,9 @@ template <class> struct __kjit_number {};
 __KJIT_NUMBERS(char) __KJIT_NUMBERS(short) __KJIT_NUMBERS(int) __KJIT_NUMBERS(long)
 __KJIT_NUMBERS(long long) __KJIT_NUMBER(char) __KJIT_NUMBER(bool) __KJIT_NUMBER(float)
 __KJIT_NUMBER(double)
-#define __KJIT_UNARY(f) template <class __A, class = typename __kjit_number<__A>::__real> \
-    __device__ double f(__A __a) { return f(double(__a)); }
+#define __KJIT_UNARY_TO(R, f) template <class __A, class = typename __kjit_number<__A>::__real> \
+    __device__ R f(__A __a) { return f(double(__a)); }
+#define __KJIT_UNARY(f) __KJIT_UNARY_TO(double, f)
 #define __KJIT_BINARY(f) template <class __A, class __B, class = typename __kjit_number<__A>::__real, \
                                    class = typename __kjit_number<__B>::__real> \
     __device__ double f(__A __a, __B __b) { return f(double(__a), double(__b)); }
@@ -46,7 +47,10 @@ __KJIT_UNARY(log) __KJIT_UNARY(log2) __KJIT_UNARY(log10) __KJIT_UNARY(log1p) __K
 __KJIT_UNARY(sin) __KJIT_UNARY(cos) __KJIT_UNARY(tan) __KJIT_UNARY(asin) __KJIT_UNARY(acos)
 __KJIT_UNARY(atan) __KJIT_UNARY(sinh) __KJIT_UNARY(cosh) __KJIT_UNARY(tanh) __KJIT_UNARY(erf)
 __KJIT_UNARY(erfc) __KJIT_UNARY(lgamma) __KJIT_UNARY(tgamma) __KJIT_UNARY(ceil) __KJIT_UNARY(floor)
-__KJIT_UNARY(trunc) __KJIT_UNARY(round) __KJIT_UNARY(rint)
+__KJIT_UNARY(trunc) __KJIT_UNARY(round) __KJIT_UNARY(rint) __KJIT_UNARY(nearbyint)
+__KJIT_UNARY(asinh) __KJIT_UNARY(acosh) __KJIT_UNARY(atanh) __KJIT_UNARY(logb)
+__KJIT_UNARY_TO(int, ilogb) __KJIT_UNARY_TO(long, lrint) __KJIT_UNARY_TO(long, lround)
+__KJIT_UNARY_TO(long long, llrint) __KJIT_UNARY_TO(long long, llround)
 __KJIT_BINARY(pow) __KJIT_BINARY(atan2) __KJIT_BINARY(hypot) __KJIT_BINARY(fmod) __KJIT_BINARY(fmin)
 __KJIT_BINARY(fmax) __KJIT_BINARY(fdim) __KJIT_BINARY(copysign) __KJIT_BINARY(remainder)
 namespace std {
