@@ -258,6 +258,22 @@ def test_integer_intrinsics(client):
     check_expressions(client, cases, "i64")
 
 
+def test_fixed_width_integers_are_the_gpus(client):
+    before = """#include <cmath>
+    #include <algorithm>
+    #include <cstdint>
+    __device__ int words(long) { return 1; }
+    __device__ int words(long long) { return 2; }
+    __device__ uint64_t total = 5;"""
+    cases = {
+        "words(int64_t()) + words(std::intptr_t()) + words(INT64_C(1)) + words(INT64_MAX)": 8,
+        "sizeof(int_fast16_t) * 10 + sizeof(std::uint_fast32_t)": 24,
+        "atomicAdd(&total, 1)": 5,
+        "min(int64_t(t), T(-1)) + std::max(int64_t(t), 4ll)": 3,
+    }
+    check_expressions(client, cases, "i64", before)
+
+
 MATH = {
     "sqrtf(t + 2.0f) + rsqrt(t + 4.0)": 2**0.5 + 0.5,
     "sizeof(sqrt(2.0f)) * 10 + sizeof(exp(2.0))": 48,

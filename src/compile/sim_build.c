@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #define SIM_HEADERS "src/device/sim/headers/"
+#define STDINT_SHIM "src/compile/headers/std/stdint.h"
 #define MAX_OUTPUT_BYTES (256 * MIB)
 #define MIN_SHARED_ALIGNMENT 128
 #define MAX_SHARED_ALIGNMENT (128 * KIB)
@@ -128,10 +129,14 @@ static bool put_unit(const struct build *build) {
 }
 
 static bool put_files(const struct build *build) {
-    for (const struct embedded_file *file = embedded_files; file->path; file++)
+    for (const struct embedded_file *file = embedded_files; file->path; file++) {
         if (!strncmp(file->path, SIM_HEADERS, strlen(SIM_HEADERS)) &&
             !put_file(build, "sim", file->path + strlen(SIM_HEADERS), file->text))
             return false;
+        if (!strcmp(file->path, STDINT_SHIM) &&
+            !put_file(build, "sim/nvrtc", "stdint.h", file->text))
+            return false;
+    }
     for (size_t i = 0; i < build->unit->header_count; i++)
         if (!put_source(build, local_name(build, i), build->unit->headers[i].text))
             return false;

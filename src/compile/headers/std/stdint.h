@@ -1,16 +1,16 @@
 #pragma once
 // The types are libcu++'s, so that both can be included.
-#define __KJIT_INTEGERS(bits, type)                                                                \
+#define __KJIT_WIDTH(bits, type)                                                                   \
     typedef signed type int##bits##_t, int_least##bits##_t, int_fast##bits##_t;                    \
     typedef unsigned type uint##bits##_t, uint_least##bits##_t, uint_fast##bits##_t;               \
     namespace std {                                                                                \
     typedef signed type int##bits##_t, int_least##bits##_t, int_fast##bits##_t;                    \
     typedef unsigned type uint##bits##_t, uint_least##bits##_t, uint_fast##bits##_t;               \
     }
-__KJIT_INTEGERS(8, char)
-__KJIT_INTEGERS(16, short)
-__KJIT_INTEGERS(32, int)
-__KJIT_INTEGERS(64, long long)
+__KJIT_WIDTH(8, char)
+__KJIT_WIDTH(16, short)
+__KJIT_WIDTH(32, int)
+__KJIT_WIDTH(64, long long)
 typedef int64_t intptr_t, intmax_t;
 typedef uint64_t uintptr_t, uintmax_t;
 namespace std {
