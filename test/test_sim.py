@@ -242,6 +242,7 @@ def test_integer_intrinsics(client):
         "__mul24(0x7fffffe + t, 3)": -6,
         "__sad(t - 5, 7, 1)": 13,
         "min(t - 1, 5u)": 5,
+        "out != NULL": 1,
         "max(t - 1ll, -7ll)": -1,
         "abs(t - (1ll << 40))": 2**40,
         "__float_as_int(t + 1.0f)": 0x3F800000,
@@ -343,6 +344,21 @@ def test_cooperative_groups(client):
     sums = rank // 8 * 64 + 28 + rank % 64 // 8
     out = run(client, source, 320, grid=5, block=64, cooperative=True)
     assert (out == sums[::-1] * 10 + rank // 64).all()
+
+
+def test_libcudacxx_needs_no_other_header_before_it(client):
+    before = """#include <cuda/std/limits>
+    #include <cuda/std/array>
+    #include <cuda/std/bit>
+    #include <cuda/std/complex>
+    #include <cuda/std/span>"""
+    cases = {
+        "cuda::std::numeric_limits<int64_t>::max()": 2**63 - 1,
+        "cuda::std::span<const int>(cuda::std::array<int, 2>{4, 5})[1]": 5,
+        "cuda::std::popcount(uint64_t(t + 7))": 3,
+        "cuda::std::norm(cuda::std::complex<float>(3, t + 4))": 25,
+    }
+    check_expressions(client, cases, "i64", before)
 
 
 def test_source_may_use_the_host_librarys_names(client):

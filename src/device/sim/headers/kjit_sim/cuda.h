@@ -45,6 +45,7 @@
 // A template costs little until it is used, and yields to an overload from a standard header.
 #define __KJIT_LAZY template <class = void> inline
 
+#define NULL 0
 typedef __SIZE_TYPE__ size_t;
 typedef __PTRDIFF_TYPE__ ptrdiff_t;
 typedef long clock_t;
