@@ -408,16 +408,18 @@ def test_every_block_starts_with_poisoned_shared_memory(sim):
 @pytest.mark.sim
 def test_a_warp_keeps_in_step_on_volatile_shared_memory(sim):
     """CUDA does not promise this, but a GPU does it, and many reductions count on it."""
-    source = """__global__ void k(int* out) {
+    source = """#include "count.h"
+    __global__ void k(int* out) {
         __shared__ volatile int sums[64];
         int t = threadIdx.x;
         sums[t] = t;
         __syncthreads();
         if (t < 32)
             for (int distance = 32; distance; distance /= 2) sums[t] += sums[t + distance];
-        if (t == 0) *out = sums[0];
+        if (t == 0) cuda::atomic_ref<int>(*out) += sums[0];
     }"""
-    assert run(sim, source, block=64) == [sum(range(64))]
+    headers = {"count.h": "#include <cuda/atomic>"}
+    assert run(sim, source, block=64, headers=headers) == [sum(range(64))]
 
 
 @pytest.mark.sim

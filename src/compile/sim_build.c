@@ -42,7 +42,7 @@ static const char *const flags[] = {
 #endif
     "-Isim", "-Iinline", "-include", "kjit_sim/cuda.h"};
 
-/* See runtime.h. It slows every access, and libcu++'s atomics would need hooks of their own. */
+/* See runtime.h. It slows every access. */
 static const char *const lockstep_flags[] = {"-fsanitize=thread",
                                              "--param=tsan-distinguish-volatile=1",
                                              "--param=tsan-instrument-func-entry-exit=0"};
@@ -160,7 +160,7 @@ static void put_command(const struct build *build, const char *compiler, struct 
     const struct spec *spec = &build->kernel->spec;
     push(words, compiler);
     bytes_append(words, flags, sizeof flags);
-    if (strstr(build->kernel->ptx, ".volatile.shared") && !strstr(build->unit->text, "/atomic>"))
+    if (strstr(build->kernel->ptx, ".volatile.shared"))
         bytes_append(words, lockstep_flags, sizeof lockstep_flags);
     push_version(build, words);
     for (const char *const *option = spec->options; option && *option; option++) {

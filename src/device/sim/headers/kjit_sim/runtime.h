@@ -97,6 +97,28 @@ __KJIT_HOOK(void, __ubsan_handle_missing_return, __kjit_check *at) {
     __KJIT_HOOK(void, __tsan_volatile_write##size, ) { __kjit_host.wait(KJIT_SIM_SLEEP, 0, 0); }
 __KJIT_ACCESSES(1) __KJIT_ACCESSES(2) __KJIT_ACCESSES(4) __KJIT_ACCESSES(8) __KJIT_ACCESSES(16)
 __KJIT_ACCESSES(_range)
+#define __KJIT_UPDATE(bits, V, name, ...)                                                          \
+    __KJIT_HOOK(V, __tsan_atomic##bits##_##name, V *at, V value) {                                 \
+        return __atomic_##name##__VA_ARGS__(at, value, __ATOMIC_SEQ_CST);                          \
+    }
+#define __KJIT_COMPARE(bits, V, strength)                                                          \
+    __KJIT_HOOK(bool, __tsan_atomic##bits##_compare_exchange_##strength, V *at, V *old, V next) {  \
+        return __atomic_compare_exchange_n(at, old, next, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);  \
+    }
+#define __KJIT_ATOMICS(bits, V)                                                                    \
+    __KJIT_HOOK(V, __tsan_atomic##bits##_load, V *at) {                                            \
+        return __atomic_load_n(at, __ATOMIC_SEQ_CST);                                              \
+    }                                                                                              \
+    __KJIT_HOOK(void, __tsan_atomic##bits##_store, V *at, V value) {                               \
+        __atomic_store_n(at, value, __ATOMIC_SEQ_CST);                                             \
+    }                                                                                              \
+    __KJIT_UPDATE(bits, V, exchange, _n) __KJIT_UPDATE(bits, V, fetch_add)                         \
+    __KJIT_UPDATE(bits, V, fetch_sub) __KJIT_UPDATE(bits, V, fetch_and)                            \
+    __KJIT_UPDATE(bits, V, fetch_or) __KJIT_UPDATE(bits, V, fetch_xor)                             \
+    __KJIT_COMPARE(bits, V, weak) __KJIT_COMPARE(bits, V, strong)
+__KJIT_ATOMICS(8, char) __KJIT_ATOMICS(16, short) __KJIT_ATOMICS(32, int) __KJIT_ATOMICS(64, long)
+__KJIT_HOOK(void, __tsan_atomic_thread_fence, ) { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+__KJIT_HOOK(void, __tsan_atomic_signal_fence, ) {}
 __KJIT_HOOK(void, __tsan_vptr_update, ) {}
 __KJIT_HOOK(void, __tsan_init, ) {}
 #endif
