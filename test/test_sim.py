@@ -361,6 +361,21 @@ def test_libcudacxx_needs_no_other_header_before_it(client):
     check_expressions(client, cases, "i64", before)
 
 
+def test_threads_wait_at_a_libcudacxx_barrier(client):
+    source = """#include <cuda/barrier>
+    __global__ void k(int* out) {
+        __shared__ cuda::barrier<cuda::thread_scope_block> barrier;
+        __shared__ int values[64];
+        int t = threadIdx.x;
+        if (!t) init(&barrier, 64);
+        __syncthreads();
+        values[t] = t;
+        barrier.arrive_and_wait();
+        out[t] = values[63 - t];
+    }"""
+    assert list(run(client, source, 64, block=64)) == list(range(63, -1, -1))
+
+
 def test_source_may_use_the_host_librarys_names(client):
     source = """typedef int uint32_t;
     __device__ int index = 1, time = 2, read = 3;
