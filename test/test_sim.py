@@ -187,6 +187,15 @@ def test_static_and_dynamic_shared_memory(client, element):
     assert (out.reshape(3, 50) == np.arange(49, -1, -1) + np.arange(3)[:, None]).all()
 
 
+def test_dynamic_shared_memory_has_its_declared_alignment(client):
+    source = """__global__ void k(int* out) {
+        extern __shared__ __align__(1024) char area[];
+        char* volatile hidden = area;
+        *out = (size_t)hidden % 1024;
+    }"""
+    assert run(client, source, shared_bytes=40) == [0]
+
+
 def test_variables_of_every_linkage(client):
     source = """__constant__ int plain[2] = {1, 2};
     static __constant__ int hidden[2] = {3, 4};
@@ -233,6 +242,7 @@ def test_integer_intrinsics(client):
         "__mul24(0x7fffffe + t, 3)": -6,
         "__sad(t - 5, 7, 1)": 13,
         "min(t - 1, 5u)": 5,
+        "out != NULL": 1,
         "max(t - 1ll, -7ll)": -1,
         "abs(t - (1ll << 40))": 2**40,
         "__float_as_int(t + 1.0f)": 0x3F800000,
@@ -240,13 +250,36 @@ def test_integer_intrinsics(client):
         "__float2int_rn(t + 2.5f) * 10 + __float2int_ru(t + 2.1f)": 23,
         "__float2int_rz(t + 1e20f)": 2**31 - 1,
         "__float2uint_rd(t - 0.5f)": 0,
+        "__float2int_rz(__int_as_float(0x7fc00000 + t))": 0,
+        "__float2ll_rn(__int_as_float(0x7fc00000 + t))": -(2**63),
+        "__float2ull_rz(__int_as_float(0x7fc00000 + t))": -(2**63),
+        "__double2int_ru(__hiloint2double(0x7ff80000, t))": -(2**31),
+        "__double2uint_rz(__hiloint2double(0x7ff80000, t))": 2**31,
     }
     check_expressions(client, cases, "i64")
+
+
+def test_fixed_width_integers_are_the_gpus(client):
+    before = """#include <cmath>
+    #include <algorithm>
+    #include <cstdint>
+    __device__ int words(long) { return 1; }
+    __device__ int words(long long) { return 2; }
+    __device__ uint64_t total = 5;"""
+    cases = {
+        "words(int64_t()) + words(std::intptr_t()) + words(INT64_C(1)) + words(INT64_MAX)": 8,
+        "sizeof(int_fast16_t) * 10 + sizeof(std::uint_fast32_t)": 24,
+        "atomicAdd(&total, 1)": 5,
+        "min(int64_t(t), T(-1)) + std::max(int64_t(t), 4ll)": 3,
+    }
+    check_expressions(client, cases, "i64", before)
 
 
 MATH = {
     "sqrtf(t + 2.0f) + rsqrt(t + 4.0)": 2**0.5 + 0.5,
     "sizeof(sqrt(2.0f)) * 10 + sizeof(exp(2.0))": 48,
+    "sizeof(pow(2.0f, 2)) * 10 + sizeof(pow(2.0, 2))": 48,
+    "[=] { int q; float rest = remquo(t + 7.0f, 2.0f, &q); return q * 10 + rest; }()": 39,
     "pow(t + 2.0f, 3) + powf(t + 2, 0.5f) + pow(t + 2.0, 2.0)": 12 + 2**0.5,
     "__expf(t + 1) + __logf(t + 2) + __fdividef(1, t + 4)": math.e + math.log(2) + 0.25,
     "erff(t + 0.5f) + tanh(t + 0.5) + normcdf(t + 0.0)": math.erf(0.5) + math.tanh(0.5) + 0.5,
@@ -313,6 +346,36 @@ def test_cooperative_groups(client):
     assert (out == sums[::-1] * 10 + rank // 64).all()
 
 
+def test_libcudacxx_needs_no_other_header_before_it(client):
+    before = """#include <cuda/std/limits>
+    #include <cuda/std/array>
+    #include <cuda/std/bit>
+    #include <cuda/std/complex>
+    #include <cuda/std/span>"""
+    cases = {
+        "cuda::std::numeric_limits<int64_t>::max()": 2**63 - 1,
+        "cuda::std::span<const int>(cuda::std::array<int, 2>{4, 5})[1]": 5,
+        "cuda::std::popcount(uint64_t(t + 7))": 3,
+        "cuda::std::norm(cuda::std::complex<float>(3, t + 4))": 25,
+    }
+    check_expressions(client, cases, "i64", before)
+
+
+def test_threads_wait_at_a_libcudacxx_barrier(client):
+    source = """#include <cuda/barrier>
+    __global__ void k(int* out) {
+        __shared__ cuda::barrier<cuda::thread_scope_block> barrier;
+        __shared__ int values[64];
+        int t = threadIdx.x;
+        if (!t) init(&barrier, 64);
+        __syncthreads();
+        values[t] = t;
+        barrier.arrive_and_wait();
+        out[t] = values[63 - t];
+    }"""
+    assert list(run(client, source, 64, block=64)) == list(range(63, -1, -1))
+
+
 def test_source_may_use_the_host_librarys_names(client):
     source = """typedef int uint32_t;
     __device__ int index = 1, time = 2, read = 3;
@@ -360,16 +423,25 @@ def test_every_block_starts_with_poisoned_shared_memory(sim):
 @pytest.mark.sim
 def test_a_warp_keeps_in_step_on_volatile_shared_memory(sim):
     """CUDA does not promise this, but a GPU does it, and many reductions count on it."""
-    source = """__global__ void k(int* out) {
+    source = """#include "count.h"
+    __global__ void k(int* out) {
         __shared__ volatile int sums[64];
         int t = threadIdx.x;
         sums[t] = t;
         __syncthreads();
         if (t < 32)
             for (int distance = 32; distance; distance /= 2) sums[t] += sums[t + distance];
-        if (t == 0) *out = sums[0];
+        if (t == 0) cuda::atomic_ref<int>(*out) += sums[0];
     }"""
-    assert run(sim, source, block=64) == [sum(range(64))]
+    headers = {"count.h": "#include <cuda/atomic>"}
+    assert run(sim, source, block=64, headers=headers) == [sum(range(64))]
+
+
+@pytest.mark.sim
+def test_printing_is_capped_for_a_whole_job(sim):
+    source = """__global__ void k(int* out) { *out = printf("%1000000d", 1) >= 0; }"""
+    assert run(sim, source, repeat=20) == [0]
+    assert run(sim, source) == [1]
 
 
 FAULTY = """__device__ int deep(volatile int* n) { volatile int m = *n; return m ? 0 : deep(&m); }
@@ -407,6 +479,9 @@ THREAD = "in block [1,0,0], thread [5,0,0]"
         (3, 8, ["index 8 is outside an array of type 'int [8]'", ":12", THREAD]),
         (4, 8, ["outside static shared memory", THREAD]),
         (4, -1, ["a write outside static shared memory, in block [1,0,0]"]),
+        (4, -20000, ["an illegal access outside static shared memory", THREAD]),
+        (5, -100, ["a write outside dynamic shared memory, in block [1,0,0]"]),
+        (5, -20000, ["byte -80000 of 40 bytes of dynamic shared memory", THREAD]),
         (5, 10, ["a write outside dynamic shared memory, in block [1,0,0]"]),
         (5, 1000, ["byte 4000 of 40 bytes of dynamic shared memory", THREAD]),
         (6, 1, ["misaligned address", ":15", THREAD]),
@@ -502,6 +577,14 @@ def test_a_missing_compiler_is_named_and_not_remembered(start_daemon, tmp_path):
         compiler.write_text('#!/bin/sh\nexec g++ "$@"\n')
         assert client.outputs(**request)["out"] == [3]
     assert not list(scratch.glob("kjit-sim-*"))
+
+
+def test_the_version_macros_are_nvrtcs(client):
+    source = """__global__ void k(int* y) {
+        *y = __CUDACC_VER_MAJOR__ * 1000000 + __CUDACC_VER_MINOR__ * 10000 + __CUDACC_VER_BUILD__;
+    }"""
+    ptx = client.call("compile", source=source, entry="k", emit=["ptx"])["ptx"]
+    assert f", {run(client, source)[0]};" in ptx
 
 
 def test_an_old_standard_is_raised_as_it_is_for_the_gpu(client):

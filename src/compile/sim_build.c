@@ -5,7 +5,6 @@
 #include "compile/token.h"
 #include "job/spec_options.h"
 
-#include <cuda.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <regex.h>
@@ -17,7 +16,10 @@
 #include <unistd.h>
 
 #define SIM_HEADERS "src/device/sim/headers/"
+#define STDINT_SHIM "src/compile/headers/std/stdint.h"
 #define MAX_OUTPUT_BYTES (256 * MIB)
+#define MIN_SHARED_ALIGNMENT 128
+#define MAX_SHARED_ALIGNMENT (128 * KIB)
 
 static const char *const flags[] = {
     "-std=c++17", "-O1", "-pipe", "-w", "-Wfatal-errors", "-fdiagnostics-plain-output",
@@ -40,7 +42,7 @@ static const char *const flags[] = {
 #endif
     "-Isim", "-Iinline", "-include", "kjit_sim/cuda.h"};
 
-/* See runtime.h. It slows every access, and libcu++'s atomics would need hooks of their own. */
+/* See runtime.h. It slows every access. */
 static const char *const lockstep_flags[] = {"-fsanitize=thread",
                                              "--param=tsan-distinguish-volatile=1",
                                              "--param=tsan-instrument-func-entry-exit=0"};
@@ -100,6 +102,15 @@ static bool put_source(const struct build *build, const char *name, const char *
     return ok;
 }
 
+/* g++ records no alignment for an `extern __shared__` array, but the PTX does. */
+static uint64_t dynamic_shared_alignment(const char *ptx) {
+    static const char mark[] = ".extern .shared .align ";
+    uint64_t alignment = MIN_SHARED_ALIGNMENT;
+    while ((ptx = strstr(ptx, mark)))
+        alignment = max_u64(alignment, strtoul(ptx += strlen(mark), NULL, 10));
+    return min_u64(alignment, MAX_SHARED_ALIGNMENT);
+}
+
 static bool put_unit(const struct build *build) {
     const struct kernel *kernel = build->kernel;
     struct bytes text = {0};
@@ -110,16 +121,22 @@ static bool put_unit(const struct build *build) {
     for (size_t i = 0; i < kernel->param_count; i++)
         bytes_printf(&text, "%s%u", i ? ", " : "", kernel->params[i].offset);
     bytes_printf(&text, ">((%s), __kjit_params);\n}\n", kernel->spec.entry);
+    bytes_printf(&text, "__KJIT_EXPORT unsigned __kjit_alignment = %lu;\n",
+                 dynamic_shared_alignment(kernel->ptx));
     bool ok = put_source(build, "kjit unit.cc", text.data);
     bytes_free(&text);
     return ok;
 }
 
 static bool put_files(const struct build *build) {
-    for (const struct embedded_file *file = embedded_files; file->path; file++)
+    for (const struct embedded_file *file = embedded_files; file->path; file++) {
         if (!strncmp(file->path, SIM_HEADERS, strlen(SIM_HEADERS)) &&
             !put_file(build, "sim", file->path + strlen(SIM_HEADERS), file->text))
             return false;
+        if (!strcmp(file->path, STDINT_SHIM) &&
+            !put_file(build, "sim/nvrtc", "stdint.h", file->text))
+            return false;
+    }
     for (size_t i = 0; i < build->unit->header_count; i++)
         if (!put_source(build, local_name(build, i), build->unit->headers[i].text))
             return false;
@@ -130,13 +147,22 @@ static void push(struct bytes *list, const char *word) {
     bytes_append(list, &word, sizeof word);
 }
 
+/* NVRTC's own, from the line "Cuda compilation tools, release 13.0, V13.0.88" of its PTX. */
+static void push_version(const struct build *build, struct bytes *words) {
+    static const char *const parts[] = {"MAJOR", "MINOR", "BUILD"};
+    char *mark = strstr(build->kernel->ptx, ", V"), *rest = mark ? mark + 2 : NULL;
+    for (size_t i = 0; rest && *rest && i < COUNT_OF(parts); i++)
+        push(words, arena_printf(build->arena, "-D__CUDACC_VER_%s__=%lu", parts[i],
+                                 strtoul(rest + 1, &rest, 10)));
+}
+
 static void put_command(const struct build *build, const char *compiler, struct bytes *words) {
     const struct spec *spec = &build->kernel->spec;
     push(words, compiler);
     bytes_append(words, flags, sizeof flags);
-    if (strstr(build->kernel->ptx, ".volatile.shared") && !strstr(build->unit->text, "/atomic>"))
+    if (strstr(build->kernel->ptx, ".volatile.shared"))
         bytes_append(words, lockstep_flags, sizeof lockstep_flags);
-    push(words, arena_printf(build->arena, "-D__CUDACC_VER_MAJOR__=%d", CUDA_VERSION / 1000));
+    push_version(build, words);
     for (const char *const *option = spec->options; option && *option; option++) {
         /* These two change what a source says. */
         const char *standard = strstr(spec_option_in_effect(*option), "-std=");

@@ -9,14 +9,15 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <time.h>
+#include <unistd.h>
 
 #define WARP_LANES 32
 #define BLOCK_THREADS 1024
 #define AREA_BYTES MIB         /* of a stack or a shared area, and of the guards around it */
-#define SHARED_ALIGNMENT 128   /* also the size of the canary before a shared area */
 #define POLLS_PER_TURN 256     /* before a thread that may be spinning gives way */
-#define PRINT_BYTES (16 * MIB) /* for a launch, so that an endless one cannot fill the host */
+#define PRINT_BYTES (16 * MIB) /* for a job, so that an endless one cannot fill the host */
 
 /* A thread is in one of these states, or in a kjit_sim_wait. */
 enum { READY = KJIT_SIM_GRID + 1, EXITED, STATE_COUNT };
@@ -28,9 +29,10 @@ struct thread {
     uint64_t value;
 };
 
-/* Shared memory ends as near to a guard as its alignment lets it, with poison as the canary. */
+/* Shared memory ends as near to a guard as its alignment lets it. Only its own pages, from `floor`,
+ * can be reached, and poison is the canary in the rest of them. */
 struct shared_area {
-    char *guard, *start;
+    char *floor, *start, *guard;
     uint64_t bytes;
 };
 
@@ -49,7 +51,6 @@ static _Thread_local struct runner {
     const struct device_op *launch;
     struct error *error;
     unsigned thread_count, polls;
-    uint64_t printed;
     struct block *block;
     struct thread *thread; /* NULL between fibers */
     unsigned long long lane_values[WARP_LANES];
@@ -111,12 +112,18 @@ SWITCHES_STACK static struct kjit_sim_reply host_wait(enum kjit_sim_wait kind, u
     return (struct kjit_sim_reply){thread->met, runner.lane_values};
 }
 
+/* The executor empties the console after each job that prints. */
+static uint64_t printed_by_job(void) {
+    struct stat console;
+    return fstat(STDOUT_FILENO, &console) ? 0 : (uint64_t)console.st_size;
+}
+
 /* Formats first, so that a bad %s faults without the lock on standard output. */
 __attribute__((format(printf, 1, 0))) static int host_print(const char *format, va_list arguments) {
     char *text;
-    int size = runner.printed < PRINT_BYTES ? vasprintf(&text, format, arguments) : -1;
+    int size = printed_by_job() < PRINT_BYTES ? vasprintf(&text, format, arguments) : -1;
     if (size >= 0) {
-        runner.printed += fwrite(text, 1, (size_t)size, stdout);
+        fwrite(text, 1, (size_t)size, stdout);
         free(text);
     }
     return size;
@@ -162,27 +169,39 @@ void grid_catch_signals(void) {
 
 /* Guarded memory. */
 
-/* Returns the end of a new area. As with the heap, the process aborts if there is no room. */
+/* Returns the end of a new, closed area. As with the heap, no room aborts the process. */
 static char *area_map(void) {
     char *mapping = mmap(NULL, 3 * AREA_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapping == MAP_FAILED || mprotect(mapping + AREA_BYTES, AREA_BYTES, PROT_READ | PROT_WRITE))
+    if (mapping == MAP_FAILED)
         abort();
     return mapping + 2 * AREA_BYTES;
+}
+
+/* Leaves only the last `bytes` of an area open, and returns their start. */
+static char *area_open(char *end, uint64_t bytes) {
+    if (mprotect(end - AREA_BYTES, AREA_BYTES - bytes, PROT_NONE) ||
+        mprotect(end - bytes, bytes, PROT_READ | PROT_WRITE))
+        abort();
+    return end - bytes;
 }
 
 static void area_unmap(char *end) {
     munmap(end - 2 * AREA_BYTES, 3 * AREA_BYTES);
 }
 
-static void shared_poison(struct shared_area *area, uint64_t bytes, uint64_t room) {
+static void shared_poison(struct shared_area *area, uint64_t bytes, uint64_t alignment) {
+    uint64_t room = bytes + (((uint64_t)area->guard - bytes) & (alignment - 1));
+    uint64_t open = round_up(room, (uint64_t)getpagesize());
+    if (area->floor != area->guard - open)
+        area->floor = area_open(area->guard, open);
     area->bytes = bytes;
     area->start = area->guard - room;
-    memcpy(area->start - SHARED_ALIGNMENT, poison, SHARED_ALIGNMENT + room);
+    memcpy(area->floor, poison, open);
 }
 
 static bool shared_intact(const struct shared_area *area) {
     const char *end = area->start + area->bytes;
-    return !memcmp(area->start - SHARED_ALIGNMENT, poison, SHARED_ALIGNMENT) &&
+    return !memcmp(area->floor, poison, (size_t)(area->start - area->floor)) &&
            !memcmp(end, (char *)poison + area->bytes, (size_t)(area->guard - end));
 }
 
@@ -245,8 +264,8 @@ static bool warp_run(struct thread *lanes, unsigned count) {
 
 static struct block *block_create(unsigned thread_count) {
     struct block *block = xcalloc(1, sizeof *block + thread_count * sizeof(struct thread));
-    block->fixed.guard = area_map();
-    block->dynamic.guard = area_map();
+    block->fixed.floor = block->fixed.guard = area_map();
+    block->dynamic.floor = block->dynamic.guard = area_map();
     return block;
 }
 
@@ -271,9 +290,9 @@ static void block_number_threads(struct block *block) {
 
 static void block_start(struct block *block, uint64_t rank) {
     const struct geometry *geometry = &runner.launch->geometry;
-    uint64_t fixed = runner.launch->module->static_shared_bytes, dynamic = geometry->shared_bytes;
-    shared_poison(&block->fixed, fixed, fixed);
-    shared_poison(&block->dynamic, dynamic, round_up(dynamic, SHARED_ALIGNMENT));
+    const struct device_module *module = runner.launch->module;
+    shared_poison(&block->fixed, module->static_shared_bytes, 1);
+    shared_poison(&block->dynamic, geometry->shared_bytes, module->dynamic_shared_alignment);
     index_from_rank(block->index, rank, geometry->grid);
     block->state = BLOCK_RUNNING;
     for (unsigned i = 0; i < runner.thread_count; i++)
@@ -392,8 +411,9 @@ SWITCHES_STACK static void thread_body(void) {
 }
 
 static void runner_init(void) {
-    sigaltstack(&(stack_t){.ss_sp = area_map() - AREA_BYTES, .ss_size = AREA_BYTES}, NULL);
-    fiber_stack_init(&runner.stack, area_map() - AREA_BYTES, AREA_BYTES, thread_body);
+    sigaltstack(&(stack_t){.ss_sp = area_open(area_map(), AREA_BYTES), .ss_size = AREA_BYTES},
+                NULL);
+    fiber_stack_init(&runner.stack, area_open(area_map(), AREA_BYTES), AREA_BYTES, thread_body);
     runner.own_block = block_create(BLOCK_THREADS);
 }
 
@@ -403,7 +423,6 @@ bool grid_run(const struct device_op *launch, struct error *error) {
     runner.launch = launch;
     runner.error = error;
     runner.thread_count = (unsigned)volume(launch->geometry.block);
-    runner.printed = 0;
     uint64_t count = volume(launch->geometry.grid);
     return launch->geometry.cooperative ? run_together(count) : run_in_order(count);
 }

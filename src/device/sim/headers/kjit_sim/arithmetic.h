@@ -15,6 +15,7 @@
 #define __KJIT_XYZ(F) (F x, F y, F z)
 #define __KJIT_X_INT(F) (F x, int y)
 #define __KJIT_X_INT_OUT(F) (F x, int *y)
+#define __KJIT_XY_INT_OUT(F) (F x, F y, int *z)
 #define __KJIT_X_OUT(F) (F x, F *y)
 #define __KJIT_X_OUT_OUT(F) (F x, F *y, F *z)
 #define __KJIT_VOID(F) void
@@ -34,6 +35,7 @@ __KJIT_LIBM(__KJIT_REAL, fma, __KJIT_XYZ, (x, y, z))
 __KJIT_LIBM(__KJIT_REAL, ldexp, __KJIT_X_INT, (x, y))
 __KJIT_LIBM(__KJIT_REAL, scalbn, __KJIT_X_INT, (x, y))
 __KJIT_LIBM(__KJIT_REAL, frexp, __KJIT_X_INT_OUT, (x, y))
+__KJIT_LIBM(__KJIT_REAL, remquo, __KJIT_XY_INT_OUT, (x, y, z))
 __KJIT_LIBM(__KJIT_REAL, modf, __KJIT_X_OUT, (x, y))
 __KJIT_LIBM(__KJIT_VOID, sincos, __KJIT_X_OUT_OUT, (x, y, z))
 __KJIT_LIBM(__KJIT_INT, ilogb, __KJIT_X, (x))
@@ -133,10 +135,12 @@ __KJIT_ABC(double, __fma_rn, double, fma(a, b, c))
 __KJIT_ROUNDED(f, float)
 __KJIT_ROUNDED(d, double)
 
-// Conversions. Those to integers saturate.
-template <class I> inline I __kjit_saturate(double whole) {
+// Conversions. Those to integers saturate, and NaN gives the top bit if either type has 64 bits.
+template <class I, class F> inline I __kjit_saturate(F whole) {
+    if (whole != whole)
+        return sizeof(I) == 8 || sizeof(F) == 8 ? I(1ull << (8 * sizeof(I) - 1)) : 0;
     I high = I(-1) < 0 ? I(~0ull >> (65 - 8 * sizeof(I))) : I(-1), low = ~high;
-    return whole != whole ? 0 : whole >= double(high) ? high : whole <= low ? low : I(whole);
+    return whole >= double(high) ? high : whole <= double(low) ? low : I(whole);
 }
 #define __KJIT_TO_INTEGER(name, F, Wide, I)                                                        \
     __KJIT_A(I, name##_rn, F, __kjit_saturate<I>(rint(Wide(a))))                                 \
@@ -144,7 +148,7 @@ template <class I> inline I __kjit_saturate(double whole) {
     __KJIT_A(I, name##_rd, F, __kjit_saturate<I>(floor(Wide(a))))
 #define __KJIT_CONVERT(F, name, I)                                                                 \
     __KJIT_TO_INTEGER(__##F##2##name, F, F, I)                                                     \
-    __KJIT_A(I, __##F##2##name##_rz, F, __kjit_saturate<I>(trunc(double(a))))                      \
+    __KJIT_A(I, __##F##2##name##_rz, F, __kjit_saturate<I>(trunc(a)))                      \
     __KJIT_A(F, __##name##2##F##_rn, I, a)
 #define __KJIT_INTEGERS(X, F)                                                                      \
     X(F, int, int) X(F, uint, unsigned) X(F, ll, long long) X(F, ull, unsigned long long)
