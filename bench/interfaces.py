@@ -7,6 +7,7 @@ Only Python prepares its jobs, as it does by itself."""
 import base64
 import json
 import os
+import socket
 import subprocess
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -33,6 +34,7 @@ from report import (
     unpack,
 )
 
+LARGE_SHAPE = (977, 1283) if ON_GPU else (67, 131)
 SECONDS = 0.02  # for each figure
 
 # What to time, and what turns its value into the answer.
@@ -204,7 +206,7 @@ class Interfaces:
             with self.bench.attempt(f"{work} through {name}"):
                 run, answer = make()
                 check(answer(run()))
-                medians[name] = median(sample(run, SECONDS, least=1))
+                medians[name] = median(sample(run, SECONDS))
         return medians
 
 
@@ -218,11 +220,34 @@ def case_from_cupy(case: Case) -> Trial:
     return run, same
 
 
+def floors(bench: Bench, x: np.ndarray) -> Iterator[Row]:
+    """What the large array costs on each way, with no kjit."""
+    copy = x.copy()
+    yield Row("floor: a copy of the array, on one core", sample(partial(np.copyto, copy, x)))
+
+    np.save(source := bench.folder / "floor.npy", x)
+    for work, command in ("a process", ["true"]), ("cp of its file", ["cp", source, "copy.npy"]):
+        run = partial(subprocess.check_output, command, cwd=bench.folder)
+        yield Row(f"floor: {work}", sample(run))
+
+    near, far = socket.socketpair()
+    with (
+        far,
+        subprocess.Popen(["dd", "of=/dev/null", "bs=128K", "status=none"], stdin=far.fileno()),
+        near,
+    ):
+        text = base64.b64encode(x.tobytes())
+        yield Row(
+            "floor: its base64 through a socket, one way", sample(partial(near.sendall, text))
+        )
+
+
 def interfaces(bench: Bench) -> Iterator[Row]:
     with bench.daemon.connect() as connection, kjit.Client(bench.daemon.socket) as client:
         ways = Interfaces(bench, connection, client)
         connection.call("buffer.create", name="kept", type="f32", count=77)
-        for case in job_cases((977, 1283) if ON_GPU else (67, 131), bench.folder / "headers"):
+        yield from floors(bench, np.ones(LARGE_SHAPE, np.float32))
+        for case in job_cases(LARGE_SHAPE, bench.folder / "headers"):
             with bench.attempt(case.name):
                 yield ways.case_row(case)
         for call in CALLS:

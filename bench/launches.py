@@ -26,7 +26,9 @@ def latency(bench: Bench) -> Iterator[Row]:
 
     size = SMALL_ELEMENTS
     floor, peers = bench.floor("round_trip", size=size), bench.peers(ROUND_TRIPPERS, size=size)
-    yield Row("256 B in and out", bench.kjit("round_trip", size=size), floor, peers, [Faster(3)])
+    yield Row(
+        "256 B in and out", bench.kjit("round_trip", size=size), floor, peers, [Faster(3, "CuPy")]
+    )
     samples = bench.kjit("json", size=size)
     yield Row("256 B in and out, as a JSON line", samples, floor, peers, [Faster(1)])
 
@@ -35,6 +37,8 @@ def latency(bench: Bench) -> Iterator[Row]:
     for way, workload, times in ("back to back", "burst", 1), ("by repeat", "repeat", 3):
         samples = bench.kjit(workload, count=count, seconds=1 / times)
         floor = bench.floor(workload, count=count)
+        if workload == "repeat":
+            peers = peers | bench.peers({"CuPy with a captured graph": "captured"}, count=count)
         work = f"{count:,} launches {way}, each"
         yield Row(work, samples, floor, peers, [Faster(times, "cuda.core")])
 
@@ -43,8 +47,8 @@ def latency(bench: Bench) -> Iterator[Row]:
         f"a frame of {size} kernels, arguments changing",
         bench.kjit("frame", size=size),
         bench.floor("frame", size=size),
-        bench.peers({"CuPy": "frame"}, size=size),
-        [Faster(3.5)],
+        bench.peers({"CuPy": "frame", "cuda.core": "core_frame"}, size=size),
+        [Faster(3.5, "CuPy")],
     )
 
 

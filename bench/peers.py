@@ -1,26 +1,31 @@
 """The contestant for CuPy and cuda.core. report.py's Contestant describes its commands.
 
-Each peer has its fastest form: arrays are allocated beforehand, and passed as plain addresses."""
+Unless a workload says otherwise, arrays are allocated beforehand, and passed as plain addresses."""
 
+import ctypes
+import signal
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import cache, partial
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 import cupy
 import numpy as np
 
+COMPILERS = 16
 COUNTERS = 64
 FIRST_STAGE = 10
 JOBS_IN_FLIGHT = 3
 ONE_BLOCK = (1,), (COUNTERS,)
-STREAM = cupy.cuda.Stream(non_blocking=True)
+PR_SET_PDEATHSIG = 1
 
 # One run, and the check of what that many runs have left.
 Workload = tuple[Callable[[], None], Callable[[int], None]]
+Builder = Callable[[list[int]], list[Any]]  # a new kernel for each salt
 
 
 @cache
@@ -50,13 +55,32 @@ def cupy_launch(size: int, count: int) -> Workload:
     return run, lambda runs: expect_counters(x, 1, runs * count)
 
 
-def core_launch(size: int, count: int) -> Workload:
+def captured(size: int, count: int) -> Workload:
+    x, add = new_counters(), module_of("basic.cu").get_function("add")
+    STREAM.begin_capture()
+    for _ in range(count):
+        add(*ONE_BLOCK, (x.data.ptr, 1))
+    graph = STREAM.end_capture()
+
+    def run() -> None:
+        graph.launch(STREAM)
+        STREAM.synchronize()
+
+    return run, lambda runs: expect_counters(x, 1, runs * count)
+
+
+@cache  # some releases unload a kernel with its ObjectCode
+def open_core(file: str) -> tuple[Any, Any, Any, Any]:
     from cuda.core import Device, LaunchConfig, ObjectCode, launch
 
     device = Device()
     device.set_current()
     stream, config = device.create_stream(), LaunchConfig(grid=1, block=COUNTERS)
-    code, x = ObjectCode.from_cubin(Path("basic.cubin").read_bytes()), new_counters()
+    return launch, stream, config, ObjectCode.from_cubin(Path(file).read_bytes())
+
+
+def core_launch(size: int, count: int) -> Workload:
+    (launch, stream, config, code), x = open_core("basic.cubin"), new_counters()
     add, address, wait, launches = code.get_kernel("add"), x.data.ptr, stream.sync, range(count)
 
     def run() -> None:
@@ -64,8 +88,15 @@ def core_launch(size: int, count: int) -> Workload:
             launch(stream, config, add, address, 1)
         wait()
 
-    # Some releases unload a kernel with its ObjectCode, so the check keeps that alive.
-    return run, lambda runs, _=code: expect_counters(x, 1, runs * count)
+    return run, lambda runs: expect_counters(x, 1, runs * count)
+
+
+def expect_frames(x: cupy.ndarray, numbers: range, runs: int) -> None:
+    factor, added = 1, 0
+    for first in range(runs):
+        for k, n in enumerate(numbers, first):
+            factor, added = factor * (2 * n + 1) % 2**32, (added * (2 * n + 1) + k) % 2**32
+    expect_counters(x, factor, added)
 
 
 def frame(size: int, count: int) -> Workload:
@@ -79,29 +110,70 @@ def frame(size: int, count: int) -> Workload:
             stage(grid, block, (address, k))
         STREAM.synchronize()
 
-    def check(runs: int) -> None:
-        factor, added = 1, 0
-        for first in range(runs):
-            for k, n in enumerate(numbers, first):
-                factor, added = factor * (2 * n + 1) % 2**32, (added * (2 * n + 1) + k) % 2**32
-        expect_counters(x, factor, added)
-
-    return run, check
+    return run, partial(expect_frames, x, numbers)
 
 
-def new_kernels(file: str, options: tuple[str, ...], size: int, count: int) -> Workload:
-    source, x, salts = Path(file).read_text(), new_counters(), list[int]()
-    first_salt, threads = time.time_ns() % 2**31, ThreadPoolExecutor(16)
+def core_frame(size: int, count: int) -> Workload:
+    (launch, stream, config, code), x = open_core("frame.cubin"), new_counters()
+    numbers, address, frames = (
+        range(FIRST_STAGE, FIRST_STAGE + size),
+        x.data.ptr,
+        iter(range(2**31)),
+    )
+    stages = [code.get_kernel(f"stage{n}") for n in numbers]
 
-    def build(salt: int) -> cupy.RawKernel:
-        text = f"{source}__device__ unsigned salt() {{ return {salt}u; }}\n"
-        kernel = cupy.RawKernel(text, "salted", options)
-        kernel.compile()
-        return kernel
+    def run() -> None:
+        for k, stage in enumerate(stages, next(frames)):
+            launch(stream, config, stage, address, k)
+        stream.sync()
+
+    return run, partial(expect_frames, x, numbers)
+
+
+def salted(file: str, salt: int) -> str:
+    return f"{Path(file).read_text()}__device__ unsigned salt() {{ return {salt}u; }}\n"
+
+
+def build(file: str, options: tuple[str, ...], salt: int) -> cupy.RawKernel:
+    kernel = cupy.RawKernel(salted(file, salt), "salted", options)
+    kernel.compile()
+    return kernel
+
+
+def on_threads(file: str, *options: str) -> Builder:
+    threads, one = ThreadPoolExecutor(COMPILERS), partial(build, file, options)
+    return lambda salts: list(threads.map(one, salts)) if len(salts) > 1 else [one(*salts)]
+
+
+def cubin_of(file: str, arch: str, salt: int) -> bytes:
+    return bytes(cupy.cuda.compiler.compile_using_nvrtc(salted(file, salt), arch=arch)[0])
+
+
+def on_processes(file: str) -> Builder:
+    """What a user could build by hand: a pool that is kept warm, and sends back cubins."""
+    processes = ProcessPoolExecutor(COMPILERS, get_context("spawn"), end_with_parent)
+    compile_one = partial(cubin_of, file, cupy.cuda.Device().compute_capability)
+
+    def load(cubin: bytes) -> Any:
+        module = cupy.cuda.function.Module()
+        module.load(cubin)
+        return module.get_function("salted")
+
+    for _ in range(3):
+        list(processes.map(compile_one, range(4 * COMPILERS)))
+    return lambda salts: list(map(load, processes.map(compile_one, salts)))
+
+
+def end_with_parent() -> None:
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def new_kernels(start: Callable[[], Builder], size: int, count: int) -> Workload:
+    x, salts, first_salt, build_all = new_counters(), list[int](), time.time_ns() % 2**31, start()
 
     def run() -> None:
         batch = [first_salt + len(salts) + i for i in range(count)]
-        kernels = list((threads.map if count > 1 else map)(build, batch))
+        kernels = build_all(batch)
         for kernel in kernels:
             kernel(*ONE_BLOCK, (x.data.ptr,))
         STREAM.synchronize()
@@ -168,9 +240,12 @@ WORKLOADS: dict[str, Callable[[int, int], Workload]] = {
     "launch": cupy_launch,
     "core_launch": core_launch,
     "frame": frame,
-    "new_plain": partial(new_kernels, "new_plain.cu", ()),
-    "new_cub": partial(new_kernels, "new_cub.cu", ()),
-    "new_cub_pch": partial(new_kernels, "new_cub.cu", ("--pch",)),
+    "core_frame": core_frame,
+    "captured": captured,
+    "new_plain": partial(new_kernels, partial(on_threads, "new_plain.cu")),
+    "new_pooled": partial(new_kernels, partial(on_processes, "new_plain.cu")),
+    "new_cub": partial(new_kernels, partial(on_threads, "new_cub.cu")),
+    "new_cub_pch": partial(new_kernels, partial(on_threads, "new_cub.cu", "--pch")),
     "ordinary": partial(affine, False, 1),
     "allocating": allocating,
     "pinned": partial(affine, True, 1),
@@ -205,5 +280,6 @@ def serve() -> None:
 
 
 if __name__ == "__main__":
+    STREAM = cupy.cuda.Stream(non_blocking=True)  # here, so that compilers make no context
     with STREAM:
         serve()

@@ -54,10 +54,11 @@ class Faster:
     than: str | None = None
 
     def describe(self, row: "Row") -> str:
-        return f"{self.times:.3g}×"
+        return f"{self.times:.3g}× {self.than or ''}".rstrip()
 
     def bound(self, row: "Row") -> float | None:
-        return row.peers[row.rival] / self.times if row.rival else None
+        cost = row.peers.get(self.than or row.rival or "")
+        return cost and cost / self.times
 
 
 @dataclass(frozen=True)
@@ -109,10 +110,7 @@ class Row:
 
     @property
     def rival(self) -> str | None:
-        """The peer that the target names, or else the best."""
-        named = next((t.than for t in self.targets if isinstance(t, Faster)), None)
-        if named:
-            return named if named in self.peers else None
+        """The best peer, whichever a target names."""
         return min(self.peers, key=self.peers.__getitem__, default=None)
 
     @property

@@ -63,6 +63,9 @@ def main() -> int:
     with bench.attempt("the shared daemon"), bench.stack:
         device = bench.daemon.call("info")["devices"][0]["name"]
         print(device if ON_GPU else "No GPU: results are checked on sim, and times mean nothing.")
+        for module in "cupy", "cuda.core", "torch":
+            if bench.with_peers and not bench.has_peer(module):
+                print(f"{module} is not installed, so that peer is left out.")
         for name in arguments.sections:
             results[name] = run_section(bench, name)
             save(bench, device, results)

@@ -101,8 +101,11 @@ def compiles(bench: Bench) -> Iterator[Row]:
     kernels = 64 if ON_GPU else 2
     samples = kernels * bench.kjit("new_plain", count=kernels, seconds=0.4)
     each = bench.peers({"CuPy on 16 threads": "new_plain"}, count=kernels, seconds=0)
+    if bench.has_peer("cupy"):
+        with bench.attempt("CuPy on processes"), bench.start_peer() as pooled:  # its pool goes too
+            each["CuPy on 16 warm processes"] = median(pooled.measure("new_pooled", 0, kernels))
     peers = {name: kernels * cost for name, cost in each.items()}
-    yield Row(f"{kernels} new kernels", samples, None, peers, [Faster(4)])
+    yield Row(f"{kernels} new kernels", samples, None, peers, [Faster(4, "CuPy on 16 threads")])
     if ON_GPU:  # sim has no CUB
         with bench.start_client() as client:
             client.set_up("new_cub")

@@ -14,6 +14,7 @@ EXAMPLES = {
     "lookup.json": ["constant, one entry a warp", "constant, 32 entries", "shared, 32 entries"],
     "tile.json": ["a 32 × 32 tile", "a 32 × 33 tile"],
 }
+CHECKED = 1 << 15  # elements: all that `gather` reads
 RUNS = 15 if ON_GPU else 1
 
 
@@ -24,6 +25,16 @@ def example_rows(bench: Bench) -> Iterator[Row]:
         assert slow == fast, f"{name}: the two ways disagree"
         for step, times in zip(steps, np.array([r["gpu_us"] for r in results]).T, strict=True):
             yield Row(f"{name}: {step}", times / 1e6)
+
+
+def start_of_result(entry: str, x: np.ndarray) -> np.ndarray:
+    if entry == "tiled":
+        return np.ravel(x.reshape(-1, 4096)[:, ::-1] + 1)
+    state, sums = np.arange(512, dtype=np.uint32), np.ones(512)
+    for _ in range(32 if entry == "gather" else 0):
+        state = state * np.uint32(1664525) + np.uint32(1013904223)
+        sums += x[state >> 17]
+    return sums
 
 
 def shared_memory(bench: Bench) -> Iterator[Row]:
@@ -37,20 +48,27 @@ def shared_memory(bench: Bench) -> Iterator[Row]:
             source = kernel_source("carveout.cu")
             return {"source": source, "entry": entry, "carveout": carveout, **launch}
 
-        def check(job: dict[str, Any]) -> None:
-            client.call("buffer.write", buffer=y, data=[0])
+        values = np.random.default_rng().integers(0, 1000, CHECKED).astype(np.float32)
+        client.call("buffer.write", buffer=x, data=values.tolist())
+
+        def check(job: dict[str, Any], entry: str) -> None:
+            expected = start_of_result(entry, values)
+            client.call("buffer.write", buffer=y, data=[0] * len(expected))
             client.call("run", **job)
-            assert client.call("buffer.read", buffer=y, shape=[1])["data"] == [1]
+            assert (
+                client.call("buffer.read", buffer=y, shape=expected.shape)["data"]
+                == expected.tolist()
+            )
 
         carveouts: list[str | int] = ["default", "l1", 25, 50, "shared"]
         for entry in "tiled", "gather":
             for carveout in carveouts:
-                check(job := step(entry, count // 4096, carveout))
+                check(job := step(entry, count // 4096, carveout), entry)
                 times = [client.call("run", **job, time=True)["gpu_us"] for _ in range(RUNS)]
                 yield Row(f"{entry}, carveout {carveout}", np.array(times) / 1e6)
 
         for pair in ("l1", "l1"), ("shared", "shared"), ("l1", "shared"):
             steps = [step("brief", count // 16384, carveout) for carveout in pair]
-            check(job := {"steps": steps, "repeat": rounds})
+            check(job := {"steps": steps, "repeat": rounds}, "brief")
             times = sample(partial(client.call, "run", **job))
             yield Row(f"each launch, by turns {' and '.join(pair)}", np.array(times) / (2 * rounds))

@@ -34,6 +34,8 @@ ELEMENTS = {
     "f32": "float",
     "f64": "double",
 }
+TOLERANCES = {"bf16": 1e-2, "f16": 1e-3, "f32": 1e-4, "f64": 1e-10}  # of the whole, in norm
+PEERS_TOLERANCE = 2e-2  # some sum in half precision, or put an edge in the next bin
 BLAS = {"f32": "S", "f64": "D"}
 NVCC = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
 FILL = """__global__ void fill(T* x, long long n, unsigned seed, float low, float span) {
@@ -89,6 +91,7 @@ class Work:
     args: dict[str, Any]
     outputs: list[Any]
     expect: Callable[[], list[Any]]
+    exact: bool  # no rounding comes into it
     peers: dict[str, Callable[[], list[Any]]] = field(default_factory=dict)
 
 
@@ -110,7 +113,9 @@ class Contest:
         if self.cupy:
             self.inabilities += (importlib.import_module("cupy.cuda.compiler").CompileException,)
         self.ndimage: Any = self.cupy and importlib.import_module("cupyx.scipy.ndimage")
-        if NVCC:
+        if not NVCC:
+            print("nvcc is not installed, so CUB and cuBLAS are left out.")
+        else:
             with ThreadPoolExecutor(os.cpu_count()) as threads:
                 self.cub = dict(zip(kinds, threads.map(build_cub, kinds), strict=True))
         self.workspace = self.torch.rand(2, 2**28, device="cuda")
@@ -188,7 +193,9 @@ class Contest:
         for key, view in arrays.items():
             settings[key] = {"buffer": view.handle, "offset": view.offset, "shape": view.shape}
         job = self.client.template(template, args=settings)
-        return Work(name, job, arrays, list(outputs.values()), expect)
+        moves = template in ("reverse", "transpose") or settings.get("op") == "min"
+        exact = moves or not any(is_float(view.type) for view in outputs.values())
+        return Work(name, job, arrays, list(outputs.values()), expect, exact)
 
     def add_peers(
         self, work: Work, torch: Callable[..., list[Any]], cupy: Callable[..., list[Any]]
@@ -218,6 +225,8 @@ class Contest:
     def agrees(self, results: list[Any], expected: list[Any], tolerance: float) -> bool:
         def close(result: Any, right: Any) -> bool:
             error = self.wide(result).reshape(right.shape) - right
+            if not tolerance:  # the reference is an f64, in which the largest integers round
+                return bool((abs(error) <= 1e-14 * abs(right)).all())
             return bool((error**2).sum() <= tolerance**2 * (right**2).sum())
 
         return bool(results) and all(map(close, results, expected))
@@ -227,9 +236,7 @@ class Contest:
         name = f"{work.name}, {first.type}, {' × '.join(map(str, first.shape))}"
         expected = work.expect()
         work.job()
-        tolerance = {"bf16": 1e-2, "f16": 1e-3, "f32": 1e-4, "f64": 1e-10}.get(
-            work.outputs[0].type, 1e-14
-        )
+        tolerance = 0 if work.exact else TOLERANCES[work.outputs[0].type]
         assert self.agrees(work.outputs, expected, tolerance), f"wrong result for {name}"
         moved = sum(view.size * bytes_of(view.type) for view in work.args.values())
         floor = self.seconds_per_byte and moved * self.seconds_per_byte
@@ -238,12 +245,15 @@ class Contest:
         row = Row(
             name + " at an odd offset" * self.offset, sample(work.job, seconds), floor, {}, targets
         )
+        assert self.agrees(work.outputs, expected, tolerance), f"wrong later result for {name}"
         unable = []
         for peer, call in work.peers.items():
             for output in work.outputs:
                 self.tensor(output).view(-1).view(self.torch.uint8).fill_(77)
             try:
-                able = self.agrees(call(), expected, 2e-2)
+                able = self.agrees(call(), expected, PEERS_TOLERANCE)
+            except self.torch.OutOfMemoryError:
+                raise
             except self.inabilities:  # as for a type that it lacks
                 able = False
             if able:

@@ -38,7 +38,7 @@ def test_each_target_is_judged_against_its_own_reference():
     row = Row("a < b", [1, 2, 9], floor=1, peers={"slow": 8, "quick": 1}, targets=targets)
     assert [target["met"] for target in output.record(row)["targets"]] == [True, False, True]
     assert "met; MISSED by 33%; met" in output.table([row])
-    assert "4.00× slow" in "".join(ElementTree.fromstring(output.chart("", [row])).itertext())
+    assert "0.50× quick" in "".join(ElementTree.fromstring(output.chart("", [row])).itertext())
 
     row.peers.pop("slow")
     row.by_tail = True

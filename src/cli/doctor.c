@@ -113,7 +113,7 @@ static void check_versions(struct doctor *doctor, const cJSON *info) {
 static bool check_compiler(struct doctor *doctor, const cJSON *info) {
     const char *problem = text_at(info, "compiler.problem");
     const char *headers = text_at(info, "compiler.include_dir");
-    const char *fix = "install the CUDA toolkit, version 12 or later, and set CUDA_HOME to it";
+    const char *fix = "install the CUDA toolkit, version 12.8 or later, and set CUDA_HOME to it";
     if (*problem) {
         record(doctor, "compiler", fix, "%s", problem);
         return false;

@@ -71,7 +71,7 @@ const char *diagnose_missing_header(const char *log, const struct strings *inclu
         {"@(uint|ushort|ulong)", "sys/types.h"},
         {"offsetof", "stddef.h"},
         {"RAND_MAX", "stdlib.h"},
-        {"std::@(min|max|clamp)", "algorithm"},
+        {"std::@(min|max|clamp|swap)", "algorithm"},
         {"std::numeric_limits", "limits"},
         {"std::?(u)int@(8|16|32|64|ptr)_t", "cstdint"},
         {"std::@(?(f)@(abs|min|max)|sqrt|exp|log|pow|sin|cos|tan*|floor|ceil|is@(nan|inf))",
