@@ -192,3 +192,11 @@ def test_what_cannot_be_sent_as_it_is_in_c_is_explained(client, index, value, wo
     args[index] = value
     error = client.error("run", source=source, entry="k", grid=1, block=1, args=args)
     assert words in error.message
+
+
+def test_long_lists_of_one_length_are_still_separate_arguments(client):
+    a, b = list(range(300)), [[k, 2 * k, 3 * k] for k in range(100)]
+    source = '__global__ void k(int* a, int* b) { printf("%d", a[299] + b[299]); }'
+    for args in [a, a], [a, b]:
+        result = client.call("run", source=source, entry="k", grid=1, block=1, args=args)
+        assert int(result["stdout"]) == 299 + np.ravel(args[1])[299]

@@ -134,6 +134,6 @@ def test_one_budget_bounds_all_parsing(start_daemon):
     with daemon.connect() as client:
         error = client.error("run", template="reverse", args={"x": pack([0] * 1_000_000, "f32")})
         assert error.kind == "limit" and "message_memory_bytes" in error.message
-        error = client.error("run", template="reverse", args={"x": [[1]] * 50_000})
+        error = client.error("run", template="reverse", args={"x": [["1"]] * 50_000})
         assert error.kind == "limit" and "values" in error.message
         assert client.call("info")["ready"]
