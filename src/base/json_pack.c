@@ -1,5 +1,6 @@
 #include "base/json_pack.h"
 
+#include "base/crew.h"
 #include "base/decimal.h"
 
 #include <math.h>
@@ -8,6 +9,8 @@
 
 #define FEWEST_NUMBERS ((size_t)256)
 #define SHORTEST_STRING 128
+#define PIECE_BYTES (64 * KIB)
+#define ROUND_PIECES 64
 
 /* The contents of a cJSON_Raw node. */
 struct packed_list {
@@ -36,9 +39,11 @@ static const char *scan_word(const char *text, double *number) {
     return rest;
 }
 
+/* Some of the items of the outermost list. */
 struct list_scan {
-    const char *end;
-    struct shape shape; /* an extent is 0 until the first list on that axis has closed */
+    const char *end;          /* of the whole text */
+    const char *start, *stop; /* the stop is a comma or the closing bracket; NULL on failure */
+    struct shape shape;       /* an extent is 0 until the first list on that axis has closed */
     struct bytes contents;
 };
 
@@ -51,43 +56,110 @@ __attribute__((flatten)) static inline const char *scan_number(struct list_scan 
     return text && !isinf(*number) ? text : NULL;
 }
 
-/* From just inside a list to its closing bracket; NULL unless it fits the shape. */
-static const char *scan_axis(struct list_scan *scan, const char *text, uint32_t axis) {
-    bool innermost = axis + 1 == scan->shape.rank;
-    for (uint64_t count = 1;; count++, text++) {
+/* Goes to the list's closing bracket, or to its first comma from `limit` on, and adds the items to
+ * *count. NULL unless they fit the shape. */
+static const char *scan_items(struct list_scan *scan, const char *text, const char *limit,
+                              uint32_t axis, uint64_t *count) {
+    for (bool innermost = axis + 1 == scan->shape.rank;; text++) {
         text = json_skip_space(text, scan->end);
-        if (innermost)
+        if (innermost) {
             text = scan_number(scan, text);
-        else
-            text = *text == '[' ? scan_axis(scan, text + 1, axis + 1) : NULL;
+        } else {
+            uint64_t found = 0, *extent = &scan->shape.dims[axis + 1];
+            text = *text == '[' ? scan_items(scan, text + 1, scan->end, axis + 1, &found) : NULL;
+            *extent = *extent ? *extent : found;
+            text = text && found == *extent ? text + 1 : NULL;
+        }
         if (!text)
             return NULL;
-        text = json_skip_space(text + !innermost, scan->end);
-        if (*text == ',')
-            continue;
-        uint64_t *extent = &scan->shape.dims[axis];
-        *extent = *extent ? *extent : count;
-        return *text == ']' && *extent == count ? text : NULL;
+        ++*count;
+        text = json_skip_space(text, scan->end);
+        if (*text != ',' || text >= limit)
+            return *text == ',' || *text == ']' ? text : NULL;
     }
+}
+
+static const char *piece_after(const char *text, const char *end) {
+    return text + min_u64(PIECE_BYTES, (size_t)(end - text));
+}
+
+/* Returns the first thing that is no opening bracket, and adds those before it to *depth. */
+static const char *descend(const char *text, const char *end, uint32_t *depth) {
+    for (text = json_skip_space(text, end); *text == '[' && *depth < KJIT_MAX_RANK; ++*depth)
+        text = json_skip_space(text + 1, end);
+    return text;
+}
+
+struct round {
+    const struct list_scan *whole;
+    struct list_scan parts[ROUND_PIECES];
+};
+
+/* Each piece guesses where the one before it will stop: at a comma before a whole item. */
+static void scan_piece(void *context, size_t piece) {
+    struct round *round = context;
+    struct list_scan part = *round->whole;
+    const char *comma = part.stop + piece * PIECE_BYTES, *limit = piece_after(comma, part.end);
+    for (; (comma = memchr(comma, ',', (size_t)(limit - comma))) && piece; comma++) {
+        uint32_t depth = 1;
+        descend(comma + 1, part.end, &depth);
+        if (depth == part.shape.rank)
+            break;
+    }
+    part.contents = round->parts[piece].contents;
+    bytes_truncate(&part.contents, 0);
+    part.shape.dims[0] = 0;
+    part.start = comma;
+    part.stop = comma ? scan_items(&part, comma + 1, limit, 0, part.shape.dims) : NULL;
+    round->parts[piece] = part;
+}
+
+static bool goes_on(const struct list_scan *scan) {
+    return scan->stop && *scan->stop == ',';
+}
+
+/* A round may look past the list's end, but by no more than the list has come so far. */
+static void scan_rest(struct list_scan *whole) {
+    struct crew crew = {0};
+    struct round *round = xcalloc(1, sizeof *round);
+    for (round->whole = whole; goes_on(whole);) {
+        size_t bytes =
+            min_u64((size_t)(whole->stop - whole->start), (size_t)(whole->end - whole->stop));
+        size_t pieces = min_u64(divide_up(bytes, PIECE_BYTES), ROUND_PIECES);
+        crew_share(&crew, pieces, scan_piece, round);
+        for (struct list_scan *part = round->parts; part < round->parts + pieces && goes_on(whole);
+             part++) {
+            if (part->start != whole->stop)
+                continue;
+            bytes_append(&whole->contents, part->contents.data, part->contents.size);
+            whole->shape.dims[0] += part->shape.dims[0];
+            whole->stop = part->stop;
+        }
+    }
+    crew_dismiss(&crew);
+    for (size_t i = 0; i < ROUND_PIECES; i++)
+        bytes_free(&round->parts[i].contents);
+    free(round);
 }
 
 size_t packs_try_list(struct packs *packs, const char *text, size_t start, size_t size) {
     size_t ordinal = packs->opened++;
-    struct list_scan scan = {text + size, .shape.rank = 1};
-    const char *first = json_skip_space(text + start, scan.end);
-    for (; *first == '[' && scan.shape.rank < KJIT_MAX_RANK; scan.shape.rank++)
-        first = json_skip_space(first + 1, scan.end);
+    struct list_scan scan = {text + size, text + start, .shape.rank = 1};
+    const char *first = descend(scan.start, scan.end, &scan.shape.rank);
     if ((size_t)(scan.end - first) < 2 * FEWEST_NUMBERS || *first == '{' ||
         (scan.shape.rank == 1 && memchr(first, ']', 2 * FEWEST_NUMBERS - 1)))
         return start;
     bytes_extend(&scan.contents, sizeof(struct packed_list));
-    const char *close = scan_axis(&scan, text + start, 0);
-    if (!close || shape_count(&scan.shape) < FEWEST_NUMBERS) {
+    scan.stop =
+        scan_items(&scan, scan.start, piece_after(scan.start, scan.end), 0, scan.shape.dims);
+    if (goes_on(&scan))
+        scan_rest(&scan);
+    if (!scan.stop || shape_count(&scan.shape) < FEWEST_NUMBERS) {
         bytes_free(&scan.contents);
         return start;
     }
     ((struct packed_list *)scan.contents.data)->shape = scan.shape;
-    struct pack pack = {ordinal, start, (size_t)(close - text), scan.contents.data};
+    struct pack pack = {ordinal, start, (size_t)(scan.stop - text), scan.contents.data};
     bytes_append(&packs->list, &pack, sizeof pack);
     return pack.end;
 }

@@ -1,5 +1,6 @@
 #include "base/json_write.h"
 
+#include "base/crew.h"
 #include "base/number.h"
 #include "base/utf8.h"
 
@@ -49,20 +50,60 @@ void json_put_form(struct bytes *out, kjit_type type, const struct shape *shape)
     json_put_shape(out, shape);
 }
 
-__attribute__((flatten)) void json_put_elements(struct bytes *out, kjit_type type,
-                                                const void *elements, uint64_t count) {
-    size_t size = type_size(type);
-    bytes_put(out, "[");
-    for (uint64_t i = 0; i < count;) {
-        uint64_t batch = min_u64(count - i, 64);
+/* Each is followed by a comma. */
+__attribute__((flatten)) static void put_run(struct bytes *out, kjit_type type,
+                                             const char *elements, uint64_t count) {
+    for (size_t size = type_size(type); count;) {
+        uint64_t batch = min_u64(count, 16);
         char *next = bytes_extend(out, batch * (NUMBER_TEXT_MAX + 1));
-        for (; batch; batch--) {
-            next += number_print(type, (const char *)elements + i * size, next);
-            *next = ',';
-            next += ++i < count;
+        for (count -= batch; batch; batch--, elements += size) {
+            next += number_print(type, elements, next);
+            *next++ = ',';
         }
         bytes_truncate(out, (size_t)(next - out->data));
     }
+}
+
+#define PIECE_ELEMENTS ((uint64_t)4096)
+#define ROUND_PIECES 64
+
+struct round {
+    kjit_type type;
+    const char *elements;
+    struct bytes texts[ROUND_PIECES];
+};
+
+static void print_piece(void *context, size_t piece) {
+    struct round *round = context;
+    struct bytes text = round->texts[piece]; /* its neighbours share its cache line */
+    bytes_truncate(&text, 0);
+    put_run(&text, round->type, round->elements + piece * PIECE_ELEMENTS * type_size(round->type),
+            PIECE_ELEMENTS);
+    round->texts[piece] = text;
+}
+
+static void put_pieces(struct bytes *out, kjit_type type, const char *elements, size_t count) {
+    struct crew crew = {0};
+    struct round round = {.type = type};
+    for (size_t done = 0, pieces; (pieces = min_u64(count - done, ROUND_PIECES)); done += pieces) {
+        round.elements = elements + done * PIECE_ELEMENTS * type_size(type);
+        crew_share(&crew, pieces, print_piece, &round);
+        for (size_t i = 0; i < pieces; i++)
+            bytes_append(out, round.texts[i].data, round.texts[i].size);
+    }
+    crew_dismiss(&crew);
+    for (size_t i = 0; i < ROUND_PIECES; i++)
+        bytes_free(&round.texts[i]);
+}
+
+void json_put_elements(struct bytes *out, kjit_type type, const void *elements, uint64_t count) {
+    uint64_t rest = count % PIECE_ELEMENTS;
+    bytes_put(out, "[");
+    if (count > rest)
+        put_pieces(out, type, elements, count / PIECE_ELEMENTS);
+    if (rest)
+        put_run(out, type, (const char *)elements + (count - rest) * type_size(type), rest);
+    bytes_truncate(out, out->size - (count != 0));
     bytes_put(out, "]");
 }
 

@@ -41,7 +41,7 @@ static bool put_contents(kjit_client *client, kjit_result *request, enum transfe
             request_expect(request, "",
                            (struct delivery){.to = array->data, .size = size, .staged = staged});
         else
-            bulk_copy(&client->crew, staged, array->data, size);
+            crew_copy(&client->crew, staged, array->data, size);
     }
     static const char *const openings[] = {
         [TRANSFER_CREATE] = ",", [TRANSFER_WRITE] = ",\"host\":{", [TRANSFER_READ] = ",\"into\":{"};

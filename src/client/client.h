@@ -1,9 +1,9 @@
 /* One connection to the daemon, and the requests that are in flight on it. */
 #pragma once
 
+#include "base/crew.h"
 #include "base/spin.h"
 #include "base/wire.h"
-#include "client/bulk.h"
 
 #define NO_DEADLINE UINT64_MAX
 

@@ -180,7 +180,7 @@ static void finish(kjit_client *client, kjit_result *request) {
     const struct delivery *delivery;
     for (size_t i = 0; (delivery = delivery_at(request, i)); i++)
         if (delivery->staged && !request->error)
-            bulk_copy(&client->crew, delivery->to, delivery->staged, delivery->size);
+            crew_copy(&client->crew, delivery->to, delivery->staged, delivery->size);
     release_stages(client, request);
     if (request->abandoned)
         kjit_result_free(request);
@@ -197,7 +197,7 @@ static bool take_from_room(kjit_client *client, kjit_result *request, const char
         return from;
     void *kept = bulk_alloc(size);
     if (kept) {
-        bulk_copy(&client->crew, kept, from, size);
+        crew_copy(&client->crew, kept, from, size);
         add_output(request,
                    (struct output){name, array_of(array->type, &array->shape, kept), true});
     } else {

@@ -85,7 +85,7 @@ static void route(kjit_client *client, kjit_value *value, kjit_result *request) 
         wire->bytes = value->array.data;
         wire->byte_count = value->size;
         if (staged)
-            bulk_copy(&client->crew, stage_take(stage, value->size, &wire->from), wire->bytes,
+            crew_copy(&client->crew, stage_take(stage, value->size, &wire->from), wire->bytes,
                       value->size);
     }
     if (!(value->direction & DIRECTION_OUT))

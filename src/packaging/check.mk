@@ -35,8 +35,9 @@ asan:
 	$(variant) SANITIZE=address,undefined test
 
 tsan:
-	$(variant) SANITIZE=thread $(BUILD)/$@/unit/channel
+	$(variant) SANITIZE=thread $(BUILD)/$@/unit/channel $(BUILD)/$@/unit/base
 	$(fixed_addresses) $(BUILD)/$@/unit/channel
+	$(fixed_addresses) $(BUILD)/$@/unit/base
 
 FUZZERS ?= $(basename $(notdir $(wildcard test/fuzz/targets/*.c)))
 FUZZ_FLAGS ?= -seed=1 -runs=50000

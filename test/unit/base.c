@@ -204,6 +204,45 @@ static void nested_lists_read_the_same_packed_or_not(void **unused) {
     }
 }
 
+/* Long enough for several rounds of threads, with a list after it that they will look into. */
+static void long_lists_are_written_and_read_in_pieces(void **unused) {
+    (void)unused;
+    enum { COUNT = 600000 };
+    static const uint64_t widths[] = {COUNT, 3, 1000, 30000, COUNT / 2};
+    double *numbers = xcalloc(COUNT, sizeof *numbers);
+    for (size_t i = 0; i < COUNT; i++)
+        numbers[i] = (double)i / 8 - 1000;
+    for (size_t w = 0; w < COUNT_OF(widths); w++) {
+        struct bytes text = {0};
+        bytes_put(&text, "{\"x\":");
+        for (size_t at = 0; at < COUNT; at += widths[w]) {
+            bytes_put(&text, !w ? "" : at ? " ,\n" : "[");
+            json_put_elements(&text, KJIT_F64, numbers + at, widths[w]);
+        }
+        size_t late = text.size - 5000;
+        bytes_put(&text, w ? "],\"y\":" : ",\"y\":");
+        json_put_elements(&text, KJIT_F64, numbers, COUNT / 2);
+        bytes_put(&text, "}");
+        struct error error = {0};
+        struct shape shape = {0};
+        cJSON *root = json_parse(text.data, text.size, JSON_PACK_NUMBERS, &error);
+        const double *read = json_packed(json_get(root, "x"), &shape);
+        assert_true(read && shape_count(&shape) == COUNT && shape.dims[w != 0] == widths[w]);
+        assert_memory_equal(read, numbers, COUNT * sizeof *numbers);
+        assert_true(json_packed(json_get(root, "y"), &shape) && shape.dims[0] == COUNT / 2);
+        cJSON_Delete(root);
+
+        *strchr(text.data + late, '.') = w ? ',' : '?'; /* a ragged row, or no number */
+        root = json_parse(text.data, text.size, JSON_PACK_NUMBERS, &error);
+        assert_true(
+            w ? root && !value_parse(json_get(root, "x"), NULL, NULL, &(struct value){0}, &error)
+              : !root);
+        cJSON_Delete(root);
+        bytes_free(&text);
+    }
+    free(numbers);
+}
+
 static void long_strings_read_as_cjson_reads_them(void **unused) {
     (void)unused;
     static const char *const middles[] = {"", "\\n\\t\\r\\b\\f\\/\\\"\\\\", "\xc3\xa9",
@@ -270,6 +309,7 @@ int main(void) {
         cmocka_unit_test(halves_round_to_even),
         cmocka_unit_test(packed_lists_keep_their_place),
         cmocka_unit_test(base64_round_trips),
+        cmocka_unit_test(long_lists_are_written_and_read_in_pieces),
         cmocka_unit_test(scanning_is_exact_at_ties_and_extremes),
         cmocka_unit_test(integers_print_as_printf_does),
         cmocka_unit_test(nested_lists_read_the_same_packed_or_not),
