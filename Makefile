@@ -49,7 +49,11 @@ WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvl
 LANGUAGE := -std=c11 -D_GNU_SOURCE -DKJIT_CUDA_HOME=\"$(TOOLKIT)\" -Iinclude -Isrc \
 	-isystem $(TOOLKIT)/include $(WARNINGS) $(CPPFLAGS)
 SANITIZERS := -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer
-CODE := -fPIC -fvisibility=hidden $(if $(WERROR),-Werror) $(if $(SANITIZE),$(SANITIZERS)) $(CFLAGS)
+CLANG := $(findstring clang,$(shell $(CC) --version 2>/dev/null))
+# gcc clears and copies small structs with x86's `rep`, which is slow to start.
+TUNING := $(if $(CLANG),,$(if $(filter x86_64,$(shell uname -m)),-mstringop-strategy=libcall))
+CODE := -fPIC -fvisibility=hidden $(TUNING) $(if $(WERROR),-Werror) \
+	$(if $(SANITIZE),$(SANITIZERS)) $(CFLAGS)
 CLIENT_LIBS := -lcjson -lm -pthread
 DAEMON_LIBS := -luv -lcrypto -lhiredis -lsystemd -lsupc++ -ldl $(CLIENT_LIBS)
 
@@ -95,7 +99,7 @@ $(BUILD)/libkjit.so: src/packaging/libkjit.map $(CLIENT)
 
 # One object with its internals made local, so that they cannot clash with a program's own names.
 # Unless told, gcc would leave it in the form for link-time optimisation, which objcopy cannot edit.
-MACHINE_CODE = $(if $(findstring clang,$(shell $(CC) --version)),,-flinker-output=nolto-rel)
+MACHINE_CODE = $(if $(CLANG),,-flinker-output=nolto-rel)
 $(BUILD)/libkjit.a: $(CLIENT)
 	$(call say,ar) $(CC) $(CFLAGS) -r -nostdlib $(MACHINE_CODE) $^ -o $(BUILD)/obj/libkjit.o && \
 		objcopy --localize-hidden $(BUILD)/obj/libkjit.o && \
