@@ -4,6 +4,7 @@ import fcntl
 import json
 import mmap
 import os
+import resource
 import socket
 
 import kernels
@@ -136,6 +137,24 @@ def test_host_memory_must_be_sealed(client):
     with pytest.raises(Exception, match="F_SEAL_SHRINK"):
         client.result(share(client, 4096, seals=0)[0])
     assert "descriptor" in client.error("host.map").message
+
+
+def test_memory_that_could_not_be_pinned_is_tried_again(daemon, start_daemon):
+    own = start_daemon(cache_dir=str(daemon.cache_dir))
+    with own.connect() as client:
+        view = new_buffer(client, [7])
+        request, memory = share(client, 1 << 20)
+        place = {"host": client.result(request)["host"]}
+        limits = {
+            pid: resource.prlimit(pid, resource.RLIMIT_NOFILE) for pid in own.children("--executor")
+        }
+        for pid, (_, most) in limits.items():  # so that the memory's descriptor does not arrive
+            resource.prlimit(pid, resource.RLIMIT_NOFILE, (3, most))
+        assert "host memory" in client.error("buffer.read", **view, into=place).message
+        for pid, limit in limits.items():
+            resource.prlimit(pid, resource.RLIMIT_NOFILE, limit)
+        client.call("buffer.read", **view, into=place)
+        assert np.frombuffer(memory, np.int32, 1)[0] == 7
 
 
 def test_a_refused_descriptor_is_not_taken_for_the_next(client):

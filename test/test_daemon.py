@@ -229,3 +229,25 @@ def test_several_devices(start_daemon):
 def test_cuda_visible_devices_is_honoured(start_daemon):
     info = start_daemon(env={"CUDA_VISIBLE_DEVICES": ""}).call("info")
     assert info["devices"] == [] and "NO_DEVICE" in info["device_problem"]
+
+
+def test_it_serves_with_its_standard_streams_closed(tmp_path):
+    flags = ["--device", "none", "--socket", tmp_path / "s", "--cache-dir", tmp_path / "c"]
+    command = ["sh", "-c", 'exec "$@" <&- >&- 2>&-', "-", BUILD / "kjitd", *flags]
+    with subprocess.Popen(command) as process:
+        try:
+            subprocess.run([BUILD / "kjit", "wait", "--socket", tmp_path / "s"], check=True)
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+
+
+def test_too_few_descriptors_are_refused_at_the_start(tmp_path):
+    flags = ["--socket", tmp_path / "s", "--cache-dir", tmp_path / "c"]
+    command = ["sh", "-c", 'ulimit -n 8; exec "$@"', "-", BUILD / "kjitd", *flags]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 1 and "ulimit -n" in done.stderr
+
+
+def test_a_missing_folder_of_headers_is_logged(start_daemon):
+    assert "/no/such" in start_daemon(device="none", include_dirs=["/no/such"]).log()
