@@ -120,6 +120,16 @@ def test_a_job_comes_on_standard_input(kjit):
     assert "base64" in output and unpack(output).tolist() == [3, 6]
 
 
+def test_a_job_file_may_hold_long_lists(kjit, tmp_path):
+    x = np.arange(6000).reshape(2000, 3) / 4
+    text = json.dumps({"template": "reverse", "args": {"x": x.tolist()}}, indent=1)
+    (tmp_path / "long.json").write_text(text.replace("\n", "\r\n"))
+    assert kjit.data("long.json") == {"y": np.flip(x).tolist()}
+    (tmp_path / "long.json").write_text(text.replace("1400.25", "1400.25.0"))
+    line = text[: text.index("1400.25")].count("\n") + 1
+    assert f"line {line}," in kjit.run("run", "long.json", code=3).stderr
+
+
 def test_arrays_larger_than_a_message_go_through_files(daemon, start_daemon, tmp_path):
     limits = {"message_bytes": 1 << 20, "reply_bytes": 1 << 20}
     small = start_daemon(cache_dir=str(daemon.cache_dir), limits=limits)

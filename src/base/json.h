@@ -14,6 +14,8 @@ enum json_mode {
      * of the memory and time. Only value_parse() reads such nodes; the tree cannot be printed or
      * duplicated. */
     JSON_PACK_NUMBERS,
+    /* For a tree that is only passed on: a very long one is checked, and kept as raw text. */
+    JSON_KEEP_NUMBERS,
 };
 
 /* Refuses what cJSON would misread: bad UTF-8, \u0000, a broken \u, repeated keys, trailing text.

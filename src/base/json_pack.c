@@ -8,6 +8,7 @@
 #include <string.h>
 
 #define FEWEST_NUMBERS ((size_t)256)
+#define FEWEST_KEPT 4096 /* more than any list of settings, which callers may edit */
 #define SHORTEST_STRING 128
 #define PIECE_BYTES (64 * KIB)
 #define ROUND_PIECES 64
@@ -142,7 +143,8 @@ static void scan_rest(struct list_scan *whole) {
     free(round);
 }
 
-size_t packs_try_list(struct packs *packs, const char *text, size_t start, size_t size) {
+size_t packs_try_list(struct packs *packs, const char *text, size_t start, size_t size,
+                      enum json_mode mode) {
     size_t ordinal = packs->opened++;
     struct list_scan scan = {text + size, text + start, .shape.rank = 1};
     const char *first = descend(scan.start, scan.end, &scan.shape.rank);
@@ -154,11 +156,16 @@ size_t packs_try_list(struct packs *packs, const char *text, size_t start, size_
         scan_items(&scan, scan.start, piece_after(scan.start, scan.end), 0, scan.shape.dims);
     if (goes_on(&scan))
         scan_rest(&scan);
-    if (!scan.stop || shape_count(&scan.shape) < FEWEST_NUMBERS) {
+    if (!scan.stop ||
+        shape_count(&scan.shape) < (mode == JSON_KEEP_NUMBERS ? FEWEST_KEPT : FEWEST_NUMBERS)) {
         bytes_free(&scan.contents);
         return start;
     }
     ((struct packed_list *)scan.contents.data)->shape = scan.shape;
+    if (mode == JSON_KEEP_NUMBERS) {
+        bytes_truncate(&scan.contents, 0);
+        bytes_append(&scan.contents, scan.start - 1, (size_t)(scan.stop - scan.start) + 2);
+    }
     struct pack pack = {ordinal, start, (size_t)(scan.stop - text), scan.contents.data};
     bytes_append(&packs->list, &pack, sizeof pack);
     return pack.end;

@@ -25,7 +25,8 @@ static inline const char *json_skip_space(const char *text, const char *end) {
 
 /* One of these is called for each list and string of the text, in order. The first returns where
  * scanning goes on: at `start`, or at the closing bracket. */
-size_t packs_try_list(struct packs *packs, const char *text, size_t start, size_t size);
+size_t packs_try_list(struct packs *packs, const char *text, size_t start, size_t size,
+                      enum json_mode mode);
 void packs_try_string(struct packs *packs, const char *text, size_t start, size_t end);
 static inline void packs_pass_over(struct packs *packs) {
     packs->opened++;

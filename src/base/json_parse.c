@@ -110,8 +110,8 @@ static bool scan_text(struct scan *scan, enum json_mode mode) {
                         "as those, or as base64",
                         scan->most_nodes);
         if (c == '[') {
-            if (mode == JSON_PACK_NUMBERS && !follows_key_of_items(scan))
-                at = packs_try_list(&scan->packs, scan->text, at, scan->size);
+            if (mode != JSON_PLAIN && !follows_key_of_items(scan))
+                at = packs_try_list(&scan->packs, scan->text, at, scan->size, mode);
             else
                 packs_pass_over(&scan->packs);
             scan->last_string = NULL;

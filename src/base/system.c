@@ -87,12 +87,12 @@ void folder_remove_all(const char *path) {
     nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
 }
 
-cJSON *json_read_file(const char *path, struct error *error) {
+cJSON *json_read_file(const char *path, enum json_mode mode, struct error *error) {
     struct bytes text = {0};
     cJSON *root = NULL;
     if (!file_read(path, LARGEST_TEXT_FILE, &text))
         fail(error, KJIT_NOT_FOUND, NULL, "cannot read %s: %s", path, strerror(errno));
-    else if (!(root = json_parse(text.data, text.size, JSON_PLAIN, error)))
+    else if (!(root = json_parse(text.data, text.size, mode, error)))
         fail(error, error->kind, error->field, "%s: %s", path, error->message);
     bytes_free(&text);
     return root;

@@ -21,7 +21,7 @@ bool folder_create(const char *path);
 void folder_remove_all(const char *path); /* as `rm -r`; it follows no link */
 
 /* Reads a JSON file; errors name the file and the line. */
-cJSON *json_read_file(const char *path, struct error *error);
+cJSON *json_read_file(const char *path, enum json_mode mode, struct error *error);
 
 /* `path` if absolute, else beside the file `base`; a NULL `base` is the working folder. Owned. */
 char *path_beside(const char *base, const char *path);

@@ -40,7 +40,7 @@ static cJSON *read_input(struct cli *cli) {
     cJSON *tree = NULL;
     if (!fd_read_all(STDIN_FILENO, GIB, &text))
         cli_trouble(cli, "cannot read standard input: %m");
-    else if (!(tree = json_parse(text.data, text.size, JSON_PLAIN, &cli->error)))
+    else if (!(tree = json_parse(text.data, text.size, JSON_KEEP_NUMBERS, &cli->error)))
         fail(&cli->error, cli->error.kind, cli->error.field, "standard input: %s",
              cli->error.message);
     bytes_free(&text);
@@ -58,7 +58,7 @@ bool order_open(struct cli *cli, const char *operand, struct order *order) {
         cJSON_AddStringToObject(order->tree, is_source(operand) ? "source_file" : "template",
                                 operand);
     } else {
-        order->tree = json_read_file(operand, &cli->error);
+        order->tree = json_read_file(operand, JSON_KEEP_NUMBERS, &cli->error);
         order->base = operand;
     }
     if (!order->tree || !job_inline_sources(order->tree, order->base, &cli->error))

@@ -44,7 +44,7 @@ static cJSON *parse(kjit_job *job, const char *json, const char *field) {
         return NULL;
     struct error error = {0};
     size_t size = strlen(json);
-    cJSON *tree = json_parse(json, size, JSON_PLAIN, &error);
+    cJSON *tree = json_parse(json, size, JSON_KEEP_NUMBERS, &error);
     job->root->text_estimate += size;
     if (!tree) {
         if (!*error.field && field)

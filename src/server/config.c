@@ -212,7 +212,8 @@ struct config *config_load(const struct config_flags *flags, struct error *error
     struct config *config = xcalloc(1, sizeof *config);
     *config = (struct config){
         .device = "auto", .cache_max_bytes = 4 * GIB, .warm_recent = 256, .sim_devices = 1};
-    config->tree = flags->file ? json_read_file(flags->file, error) : cJSON_CreateObject();
+    config->tree =
+        flags->file ? json_read_file(flags->file, JSON_PLAIN, error) : cJSON_CreateObject();
     if (config->tree && read_all(config, flags, error))
         return config;
     config_free(config);

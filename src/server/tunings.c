@@ -23,7 +23,7 @@ static double number_of(const cJSON *record, const char *key) {
 static void read_record(struct tunings *tunings, const char *name) {
     char *path = xasprintf("%s/%s", tunings->folder, name);
     struct error error = {0};
-    cJSON *record = json_read_file(path, &error);
+    cJSON *record = json_read_file(path, JSON_PLAIN, &error);
     if (number_of(record, "format") == TUNING_FORMAT && json_text(record, "job") &&
         cJSON_IsObject(json_get(record, "values"))) {
         cJSON_AddItemToArray(tunings->records, record);
