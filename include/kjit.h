@@ -141,6 +141,8 @@ KJIT_API void kjit_set_int(kjit_value *value, int64_t number);
 KJIT_API void kjit_set_uint(kjit_value *value, uint64_t number);
 KJIT_API void kjit_set_float(kjit_value *value, double number);
 KJIT_API void kjit_set_text(kjit_value *value, const char *text);
+/* Copies an array of KJIT_F64, whose numbers take the type that the kernel has for them. */
+KJIT_API void kjit_set_list(kjit_value *value, kjit_array numbers);
 /* Any other form, such as {"temp": "t"}. This one is part of the job's description. */
 KJIT_API void kjit_set_json(kjit_value *value, const char *json);
 

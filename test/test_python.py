@@ -566,6 +566,17 @@ def test_a_source_may_be_a_path(client, tmp_path):
     assert array[0] == 1
 
 
+def test_lists_keep_their_exact_values(client):
+    reverse, whole = client.template("reverse"), client.template("reverse", type="i64")
+    for x in [[1, 2.5], [np.inf, -0.0]], [1e300, 1], range(100_000), [np.float32(0.1), True]:
+        np.testing.assert_array_equal(reverse(x=x), np.flip(np.array(x, float)), strict=True)
+    assert whole(x=[2**53 + 1, 1.0]).tolist() == [1, 2**53 + 1]
+    assert reverse(x=[]).shape == (0,)
+    for x in [1, 2.5], [[1], [2, 3]], [1, None], [np.ma.array([1, 2], mask=[0, 1])]:
+        with pytest.raises(kjit.Error, match="invalid"):
+            whole(x=x)
+
+
 def test_a_reply_may_hold_more_numbers_than_a_request(client):
     count = client.call("info")["limits"]["json_values"] + 1
     zeros = client.zeros(count, np.uint8)

@@ -222,6 +222,8 @@ static bool store_list(const cJSON *list, kjit_type type, char **next, struct er
 
 bool array_store(const struct array *array, void *elements, struct error *error) {
     uint64_t size = array_size(array);
+    if (size && array->source == ARRAY_LIST && !array->list)
+        return store_packed(array->bytes, &array->shape, array->type, &(char *){elements}, error);
     if (size && array->source == ARRAY_LIST)
         return store_list(array->list, array->type, &(char *){elements}, error);
     if (size && array->source == ARRAY_BYTES)

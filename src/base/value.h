@@ -26,7 +26,7 @@ struct array {
     kjit_type type; /* KJIT_UNTYPED takes the type from where the array is used */
     bool shaped;    /* false for bytes, a whole buffer, or an output that a template shapes */
     struct shape shape;
-    const cJSON *list;
+    const cJSON *list; /* or NULL for a list whose `bytes` are doubles */
     const void *bytes;
     uint64_t byte_count;
     struct place from;

@@ -56,6 +56,10 @@ void wire_put_head(struct bytes *out, const struct wire_head *head) {
     put(out, head->room, record.room_size);
 }
 
+static uint64_t carried_bytes(const struct array *array) {
+    return array->source == ARRAY_BYTES || array->source == ARRAY_LIST ? array->byte_count : 0;
+}
+
 static void put_array(struct bytes *out, const struct array *array) {
     struct array_record record = {.source = (uint8_t)array->source,
                                   .type = (uint8_t)array->type,
@@ -66,8 +70,7 @@ static void put_array(struct bytes *out, const struct array *array) {
                                   .out_size = (uint32_t)string_size(array->out),
                                   .from_offset = array->from.offset,
                                   .into_offset = array->into.offset,
-                                  .byte_count =
-                                      array->source == ARRAY_BYTES ? array->byte_count : 0};
+                                  .byte_count = carried_bytes(array)};
     put(out, &record, sizeof record);
     put(out, array->shape.dims, record.rank * sizeof(uint64_t));
     put(out, array->from.handle, record.from_size);
@@ -98,7 +101,7 @@ size_t wire_value_bound(const char *name, const struct value *value) {
         return size + (value->kind == VALUE_TEXT ? string_size(value->text) : 0);
     return size + sizeof(struct array_record) + sizeof array->shape.dims +
            string_size(array->from.handle) + string_size(array->into.handle) +
-           string_size(array->out) + (array->source == ARRAY_BYTES ? array->byte_count : 0);
+           string_size(array->out) + carried_bytes(array);
 }
 
 static const char *take(struct wire_reader *reader, uint64_t size) {
@@ -143,7 +146,7 @@ bool wire_get_head(struct wire_reader *reader, struct wire_head *head, struct er
 static bool get_array(struct wire_reader *reader, struct array *array, struct error *error) {
     struct array_record record;
     if (!take_copy(reader, &record, sizeof record) || record.source > ARRAY_HOST ||
-        record.source == ARRAY_LIST || record.type > KJIT_F64 || record.rank > KJIT_MAX_RANK ||
+        record.type > KJIT_F64 || record.rank > KJIT_MAX_RANK ||
         (record.source >= ARRAY_BUFFER) != (record.from_size != 0) ||
         record.from_offset > SHAPE_MAX_COUNT || record.into_offset > SHAPE_MAX_COUNT ||
         !take_copy(reader, array->shape.dims, record.rank * sizeof(uint64_t)) ||
@@ -159,7 +162,10 @@ static bool get_array(struct wire_reader *reader, struct array *array, struct er
     array->from.offset = record.from_offset;
     array->into.offset = record.into_offset;
     array->byte_count = record.byte_count;
-    return shape_check(&array->shape, error);
+    return shape_check(&array->shape, error) &&
+           (array->source != ARRAY_LIST ||
+            (array->shaped && array->byte_count == shape_count(&array->shape) * sizeof(double)) ||
+            malformed(error));
 }
 
 bool wire_get_value(struct wire_reader *reader, const char **name, struct value *value,

@@ -28,7 +28,7 @@ struct wire_head {
 };
 
 void wire_put_head(struct bytes *out, const struct wire_head *head);
-/* Takes every value but ARRAY_LIST. It adds at most wire_value_bound() bytes. */
+/* Takes every value but a list in JSON. It adds at most wire_value_bound() bytes. */
 void wire_put_value(struct bytes *out, const char *name, const struct value *value);
 size_t wire_value_bound(const char *name, const struct value *value);
 

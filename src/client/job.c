@@ -205,10 +205,7 @@ void kjit_set_float(kjit_value *value, double number) {
     set_number(value, VALUE_NUMBER, (struct number){.kind = NUMBER_REAL, .real = number});
 }
 
-static const char *keep_text(kjit_value *value, const char *text) {
-    if (!is_given(value->step, text, value->name))
-        return "";
-    size_t size = strlen(text);
+static const char *keep(kjit_value *value, const void *data, size_t size) {
     value->text.size = 0;
     if (!bytes_reserve(&value->text, size + 1)) {
         struct error error = {0};
@@ -216,8 +213,12 @@ static const char *keep_text(kjit_value *value, const char *text) {
         note_mistake(value->step, &error);
         return "";
     }
-    bytes_append(&value->text, text, size);
+    bytes_append(&value->text, data, size);
     return value->text.data;
+}
+
+static const char *keep_text(kjit_value *value, const char *text) {
+    return is_given(value->step, text, value->name) ? keep(value, text, strlen(text)) : "";
 }
 
 void kjit_set_text(kjit_value *value, const char *text) {
@@ -233,6 +234,21 @@ void kjit_set_json(kjit_value *value, const char *json) {
     if (tree && *keep_text(value, json))
         set_form(value, FORM_JSON);
     cJSON_Delete(tree);
+}
+
+void kjit_set_list(kjit_value *value, kjit_array numbers) {
+    struct array list = {ARRAY_LIST, .shaped = true};
+    struct error error = {0};
+    if (!array_measure(&numbers, &list.shape, &list.byte_count, &error)) {
+        fail_at(&error, value->name);
+        note_mistake(value->step, &error);
+    } else if (numbers.type != KJIT_F64 || (!numbers.data && list.byte_count)) {
+        refuse(value->step, value->name, "a list is given as an array of KJIT_F64, with data");
+    } else {
+        set_form(value, FORM_READY);
+        list.bytes = keep(value, numbers.data, list.byte_count);
+        value->wire = (struct value){VALUE_ARRAY, .array = list};
+    }
 }
 
 static void set_array(kjit_value *value, const kjit_array *array, enum direction direction) {
@@ -262,6 +278,7 @@ static void set_buffer(kjit_value *value, int form, const char *buffer) {
 
 void kjit_set_buffer(kjit_value *value, const char *buffer) {
     if (!buffer || value->form != FORM_READY || value->wire.kind != VALUE_ARRAY ||
+        value->wire.array.source != ARRAY_BUFFER ||
         strcmp(buffer, value->wire.array.from.handle) != 0)
         set_buffer(value, FORM_READY, buffer);
 }

@@ -11,7 +11,7 @@ struct kjit_value {
     char *name; /* on the wire: the step's prefix, then the name of its var */
     enum { FORM_UNSET, FORM_READY, FORM_ARRAY, FORM_VIEW, FORM_JSON } form;
     struct value wire;    /* for an array or a view, filled in for each run */
-    struct bytes text;    /* the text, the buffer's handle or the JSON */
+    struct bytes text;    /* the text, the list, the buffer's handle or the JSON */
     struct bytes encoded; /* `wire` as in a frame, until it is set again; never for an array */
     kjit_array array;
     enum direction direction;

@@ -13,6 +13,12 @@ static void put_array(struct bytes *out, const struct array *array) {
         bytes_put(out, "\"base64\":\"");
         base64_put(out, array->bytes, array->byte_count);
         bytes_put(out, "\",");
+    } else if (array->source == ARRAY_LIST) {
+        bytes_put(out, "\"data\":");
+        json_put_elements(out, KJIT_F64, array->bytes, shape_count(&array->shape));
+        bytes_put(out, ",\"shape\":");
+        json_put_shape(out, &array->shape);
+        bytes_put(out, ",");
     } else if (array->source == ARRAY_BUFFER) {
         bytes_put(out, "\"buffer\":");
         json_put_string(out, array->from.handle);
@@ -30,7 +36,7 @@ static void put_array(struct bytes *out, const struct array *array) {
         json_put_string(out, array->out);
         bytes_put(out, ",");
     }
-    if (array->shaped)
+    if (array->shaped && array->type)
         json_put_form(out, array->type, &array->shape);
     else
         bytes_truncate(out, out->size - 1);

@@ -54,12 +54,13 @@ static void seed_binary_runs(void) {
                               "\"op\":{\"var\":\"op\"},\"axis\":{\"var\":\"axis\"}}}";
     const struct array arrays[] = {
         {ARRAY_BYTES, KJIT_I16, true, {2, {2, 3}}, .bytes = "twelve bytes", .byte_count = 12},
+        {ARRAY_LIST, KJIT_UNTYPED, true, {1, {2}}, .bytes = (double[]){1, 2.5}, .byte_count = 16},
         {ARRAY_HOST, KJIT_F32, true, {1, {4}}, .from = {"h:0:1", 8}, "x", {"h:0:1", 64}}};
     for (size_t i = 0; i < COUNT_OF(arrays); i++) {
         struct bytes frames = {0};
         frame_begin(&frames, WIRE_RUN);
         wire_put_head(&frames, &(struct wire_head){i, WIRE_JOB, job, strlen(job), 3,
-                                                   i ? "h:0:2" : NULL, WIRE_ASK_IF_SHORT});
+                                                   i == 2 ? "h:0:2" : NULL, WIRE_ASK_IF_SHORT});
         wire_put_value(&frames, "x", &(struct value){VALUE_ARRAY, .array = arrays[i]});
         wire_put_value(&frames, "op", &(struct value){VALUE_TEXT, .text = "sum"});
         wire_put_value(&frames, "axis", &(struct value){.kind = VALUE_NUMBER});

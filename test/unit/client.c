@@ -254,6 +254,28 @@ static void long_sources_are_told_apart(UNUSED void **state) {
     }
 }
 
+static void a_list_is_copied_and_takes_the_parameters_type(UNUSED void **state) {
+    int y[4], x[4] = {1, 2, 3, 4};
+    double numbers[] = {5, 6, 7, 8};
+    char buffer[KJIT_HANDLE_SIZE];
+    kjit_job *job = affine(NULL, y, 2, 4);
+    kjit_set_list(kjit_arg_at(job, X), kjit_matrix(KJIT_F64, numbers, 2, 2));
+    numbers[2] = 0.5;
+    assert_ok(kjit_job_call(job, "inspect", NULL));
+    assert_ok(kjit_run(job, NULL));
+    assert_multiples(y, 4, 5, 2);
+    kjit_set_list(kjit_arg_at(job, X), kjit_matrix(KJIT_F64, numbers, 2, 2));
+    assert_error(kjit_run(job, NULL), KJIT_INVALID, "0.5 is not a whole number");
+    assert_string_equal(kjit_last_error(client)->field, "vars.0[1][0]");
+    assert_ok(kjit_buffer_create(client, ints(x, 4), NULL, buffer));
+    kjit_set_buffer(kjit_arg_at(job, X), buffer);
+    assert_ok(kjit_run(job, NULL));
+    assert_multiples(y, 4, 1, 2);
+    kjit_set_list(kjit_arg_at(job, X), ints(x, 4));
+    assert_error(kjit_run(job, NULL), KJIT_INVALID, "KJIT_F64");
+    kjit_job_free(job);
+}
+
 static void host_memory_goes_by_reference(UNUSED void **state) {
     int *blocks[5];
     for (int i = 0; i < 5; i++)
@@ -704,6 +726,7 @@ int main(int argc, char **argv) {
         TEST(outputs_named_in_json_may_be_of_any_size),
         TEST(a_failed_post_stops_a_run_that_needs_room),
         TEST(long_sources_are_told_apart),
+        TEST(a_list_is_copied_and_takes_the_parameters_type),
         TEST(host_memory_goes_by_reference),
         TEST(staging_and_host_memory_keep_within_the_daemons_limit),
         TEST(submissions_keep_their_tags_while_replies_pile_up),

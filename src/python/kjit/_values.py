@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,13 @@ from . import _native
 from ._buffer import Buffer
 from ._types import WIRE_NAMES, Array, packed, type_code
 
+MOST_AXES = 8
+
 _seen_types: dict[np.dtype[Any], int] = {}
 
 
 class _Described:
-    def __init__(self, argument: str | bytes) -> None:
+    def __init__(self, argument: str | bytes | Array) -> None:
         self._argument = argument
 
 
@@ -68,6 +70,8 @@ def convert(value: Any, written: bool, returning: list[tuple[Array, Array]]) -> 
         return out(_convert_array(value.array, True, returning))
     if isinstance(value, bytes | np.void):
         return _Described(value if isinstance(value, bytes) else value.tobytes())
+    if isinstance(value, list | tuple | range) and (doubles := _as_doubles(value)) is not None:
+        return _Described(doubles)
     if value is None or isinstance(value, list | tuple | range | Mapping):
         return _Described(json.dumps(plain(value)))
     value = value.item() if isinstance(value, np.generic) else value
@@ -77,6 +81,21 @@ def convert(value: Any, written: bool, returning: list[tuple[Array, Array]]) -> 
         f"a job's value cannot be of type {type(value).__name__}; pass a number, a NumPy array or "
         "a kjit.Buffer"
     )
+
+
+def _as_doubles(items: Sequence[Any]) -> Array | None:
+    """None unless they are evenly nested numbers that doubles hold exactly."""
+    try:
+        array = np.array(items)
+    except (TypeError, ValueError):
+        return None
+    if array.dtype.kind not in "iuf" or not array.size or array.ndim > MOST_AXES:
+        return None
+    if array.ndim > 1 and any(isinstance(row, np.ma.MaskedArray) for row in items):
+        return None
+    doubles = array.astype(np.float64, copy=False)
+    sizes = abs(doubles)
+    return doubles if sizes.max() < 2**53 or not (sizes[sizes >= 2**53] < np.inf).any() else None
 
 
 def _convert_array(array: Array, written: bool, returning: list[tuple[Array, Array]]) -> Array:

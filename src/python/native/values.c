@@ -51,7 +51,17 @@ static bool set_array(kjit_value *value, void (*set)(kjit_value *, kjit_array), 
     return true;
 }
 
-/* An object's `_argument` is JSON text, a struct's bytes, or a tuple for a view of a buffer. */
+static void set_list(kjit_value *value, PyObject *doubles) {
+    Py_buffer view;
+    kjit_array array;
+    if (array_borrow(doubles, KJIT_F64, false, &view, &array)) {
+        kjit_set_list(value, array);
+        PyBuffer_Release(&view);
+    }
+}
+
+/* An object's `_argument` is JSON text, a struct's bytes, an array of doubles for a list, or a
+ * tuple for a view of a buffer. */
 static bool set_described(kjit_value *value, PyObject *object) {
     PyObject *form = PyObject_GetAttr(object, argument_name);
     const char *text;
@@ -64,6 +74,8 @@ static bool set_described(kjit_value *value, PyObject *object) {
     if (PyBytes_Check(form))
         kjit_set_input(
             value, kjit_vector(KJIT_UNTYPED, PyBytes_AsString(form), (uint64_t)PyBytes_Size(form)));
+    else if (is_exactly(form, array_type))
+        set_list(value, form);
     else if (PyUnicode_Check(form) && PyArg_Parse(form, "s", &text))
         kjit_set_json(value, text);
     else if (PyArg_ParseTuple(form, "iO&sK", &like.type, shape_convert, &like, &text, &offset))
