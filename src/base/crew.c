@@ -53,7 +53,7 @@ static void call_helpers(struct crew *crew, size_t count) {
 /* Leaves half of the cores, since the daemon's processes and other clients poll meanwhile. */
 static size_t helpers_for(size_t pieces) {
     cpu_set_t cores;
-    if (pieces < 2 * PIECES_PER_THREAD || sched_getaffinity(0, sizeof cores, &cores) != 0)
+    if (pieces / PIECES_PER_THREAD < 2 || sched_getaffinity(0, sizeof cores, &cores) != 0)
         return 0;
     size_t spare = (size_t)CPU_COUNT(&cores) / 2;
     return min_u64(min_u64(spare, pieces / PIECES_PER_THREAD - 1), MOST_HELPERS);

@@ -175,7 +175,7 @@ size_t packs_try_list(struct packs *packs, const char *text, size_t start, size_
 static bool unescape(char *to, const char *text, const char *end) {
     static const char letters[] = "n\\\"tr/bf", meanings[] = "\n\\\"\t\r/\b\f";
     for (const char *slash; (slash = memchr(text, '\\', (size_t)(end - text))); text = slash + 2) {
-        const char *letter = memchr(letters, slash[1], strlen(letters));
+        const char *letter = slash[1] ? strchr(letters, slash[1]) : NULL;
         if (!letter)
             return false;
         to = mempcpy(to, text, (size_t)(slash - text));

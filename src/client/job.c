@@ -56,8 +56,7 @@ static cJSON *parse(kjit_job *job, const char *json, const char *field) {
 
 /* Values */
 
-/* The name in a {"var": NAME}, unless that is a table whose keys are the caller's own. */
-static const char *var_name(const cJSON *node) {
+const char *job_var_name(const cJSON *node) {
     const cJSON *only = cJSON_IsObject(node) ? node->child : NULL;
     if (!only || only->next || strcmp(only->string, "var") != 0)
         return NULL;
@@ -68,7 +67,7 @@ static const char *var_name(const cJSON *node) {
     return cJSON_GetStringValue(only);
 }
 
-static kjit_value *find_value(const kjit_job *step, const char *name) {
+kjit_value *job_find_value(const kjit_job *step, const char *name) {
     size_t skipped = strlen(step->prefix);
     kjit_value *value;
     DL_FOREACH (step->root->values, value) {
@@ -79,7 +78,7 @@ static kjit_value *find_value(const kjit_job *step, const char *name) {
 }
 
 static kjit_value *value_named(kjit_job *step, const char *name) {
-    kjit_value *value = find_value(step, name);
+    kjit_value *value = job_find_value(step, name);
     if (!value) {
         value = xcalloc(1, sizeof *value);
         value->step = step;
@@ -90,7 +89,7 @@ static kjit_value *value_named(kjit_job *step, const char *name) {
 }
 
 static void collect_vars(kjit_job *job, const cJSON *node) {
-    const char *name = var_name(node);
+    const char *name = job_var_name(node);
     if (name)
         value_named(job, name);
     const cJSON *child;
@@ -129,7 +128,7 @@ static cJSON *container(kjit_job *job, const char *key, bool list) {
 static kjit_value *member_value(kjit_job *job, const char *table, const char *key,
                                 const char *name) {
     cJSON *object = container(job, table, false);
-    const char *existing = var_name(json_get(object, key));
+    const char *existing = job_var_name(json_get(object, key));
     if (object && !existing)
         set_member(job, object, key, new_var(name));
     return value_named(job, existing ? existing : name);
@@ -138,7 +137,7 @@ static kjit_value *member_value(kjit_job *job, const char *table, const char *ke
 kjit_value *kjit_arg(kjit_job *job, const char *name) {
     if (!is_given(job, name, "args"))
         return value_named(job, "");
-    kjit_value *value = find_value(job, name);
+    kjit_value *value = job_find_value(job, name);
     if (!value && !json_get(job->tree, "template"))
         refuse(job, name, "the job has no such var; a kernel's own arguments go by position");
     return value ? value : member_value(job, "args", name, name);
@@ -160,8 +159,8 @@ kjit_value *kjit_arg_at(kjit_job *job, size_t position) {
     if (!list)
         return value_named(job, "");
     const cJSON *node = cJSON_GetArrayItem(list, (int)position);
-    if (var_name(node))
-        return value_named(job, var_name(node));
+    if (job_var_name(node))
+        return value_named(job, job_var_name(node));
     char name[24];
     kjit_value *value = NULL;
     for (size_t i = node ? position : (size_t)cJSON_GetArraySize(list); i <= position; i++) {
@@ -428,63 +427,4 @@ void kjit_job_dims(kjit_job *job, const char *key, uint64_t x, uint64_t y, uint6
     if (is_given(job, key, NULL))
         update_member(job, key, json.data);
     bytes_free(&json);
-}
-
-/* Printing */
-
-struct printer {
-    struct bytes *out;
-    value_printer *put;
-    const kjit_job *next_step;
-};
-
-static void put_node(struct printer *printer, const kjit_job *job, const cJSON *node);
-
-static void put_children(struct printer *printer, const kjit_job *job, const cJSON *node) {
-    bool object = cJSON_IsObject(node), steps = node == json_get(job->root->tree, "steps");
-    bytes_put(printer->out, object ? "{" : "[");
-    const cJSON *child;
-    cJSON_ArrayForEach (child, node) {
-        if (child != node->child)
-            bytes_put(printer->out, ",");
-        if (object) {
-            json_put_string(printer->out, child->string);
-            bytes_put(printer->out, ":");
-        }
-        const kjit_job *step = steps && cJSON_IsNull(child) ? printer->next_step : NULL;
-        if (step)
-            printer->next_step = step->next;
-        put_node(printer, step ? step : job, step ? step->tree : child);
-    }
-    bytes_put(printer->out, object ? "}" : "]");
-}
-
-static void put_node(struct printer *printer, const kjit_job *job, const cJSON *node) {
-    const char *name = var_name(node);
-    const kjit_value *value = name ? find_value(job, name) : NULL;
-    if (value && value->form == FORM_JSON)
-        bytes_put(printer->out, value->text.data);
-    else if (value)
-        printer->put(printer->out, value);
-    else if (node->child)
-        put_children(printer, job, node);
-    else
-        json_put_tree(printer->out, node);
-}
-
-bool job_print(const kjit_job *job, value_printer *put, struct bytes *out) {
-    if (!bytes_reserve(out, 2 * job->text_estimate))
-        return out_of_memory(&job->client->error, 2 * job->text_estimate);
-    put_node(&(struct printer){out, put, job->steps}, job, job->tree);
-    return true;
-}
-
-static void put_var(struct bytes *out, const kjit_value *value) {
-    bytes_put(out, "{\"var\":");
-    json_put_string(out, value->name);
-    bytes_put(out, "}");
-}
-
-bool job_update_text(kjit_job *job) {
-    return job->text.size || job_print(job, put_var, &job->text);
 }

@@ -37,6 +37,10 @@ struct kjit_job {
     struct error mistake;
 };
 
+/* The name in a {"var": NAME}, unless that is a table whose keys are the caller's own. */
+const char *job_var_name(const cJSON *node);
+kjit_value *job_find_value(const kjit_job *step, const char *name);
+
 /* Writes the job's JSON. `put` writes each value but those that were given as JSON. */
 typedef void value_printer(struct bytes *out, const kjit_value *value);
 bool job_print(const kjit_job *job, value_printer *put, struct bytes *out);

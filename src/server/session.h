@@ -61,9 +61,8 @@ struct request {
     const char *prepared; /* a handle in place of a job */
     struct named_value *vars;
     size_t var_count;
-    bool base64, warming;
     enum wire_asking asking;
-    bool turned_back;
+    bool base64, warming, turned_back;
 
     enum stage stage;
     enum cache_tier tier;
