@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from harness import BUILD, ROOT, Daemon, build_with_libkjit
+from harness import BUILD, DEVICE, ROOT, Daemon, build_with_libkjit
 
 C_TESTS = re.findall(r"^ +TEST\((\w+)\)", (ROOT / "test/unit/client.c").read_text(), re.MULTILINE)
 LIMITS = {"pinned_memory_bytes": 32 << 20, "message_bytes": 1 << 20, "reply_bytes": 1 << 20}
@@ -27,6 +27,10 @@ def test_in_c(name, limited, start_daemon):
     doomed = name.endswith("stopping_daemon") or "dead_daemon" in name
     unlimited = doomed or name.endswith("waits_to_be_read")
     daemon = start_daemon(cache_dir=str(limited.cache_dir)) if unlimited else limited
+    if name.endswith("across_devices"):
+        if DEVICE != "sim":
+            pytest.skip("it takes two devices")
+        daemon = start_daemon(cache_dir=str(limited.cache_dir), sim_devices=2)
     env = {"KJIT_SOCKET": str(daemon.socket), "KJIT_TEST_DAEMON_PID": str(daemon.process.pid)}
     done = subprocess.run(
         [BUILD / "unit/client", name],

@@ -572,9 +572,18 @@ def test_lists_keep_their_exact_values(client):
         np.testing.assert_array_equal(reverse(x=x), np.flip(np.array(x, float)), strict=True)
     assert whole(x=[2**53 + 1, 1.0]).tolist() == [1, 2**53 + 1]
     assert reverse(x=[]).shape == (0,)
-    for x in [1, 2.5], [[1], [2, 3]], [1, None], [np.ma.array([1, 2], mask=[0, 1])]:
+    masked = np.ma.array([1, 2], mask=[0, 1])
+    for x in [1, 2.5], [[1], [2, 3]], [1, None], [[masked]], list(masked), [10**400]:
         with pytest.raises(kjit.Error, match="invalid"):
             whole(x=x)
+
+
+def test_a_var_may_stand_for_a_setting_or_part_of_an_array(client):
+    args = [{"data": kjit.var("a"), "out": "a"}, {"shape": kjit.var("shape"), "out": "b"}]
+    swap = client.kernel(SOURCE, "swap", grid=1, block=kjit.var("width"), args=args)
+    for width in 2, (3, 1):
+        swapped = swap(a=[1, 2, 3], shape=(1, 3), width=width)
+        assert swapped["b"].tolist() == [[1, 2, 0 if width == 2 else 3]]
 
 
 def test_a_reply_may_hold_more_numbers_than_a_request(client):

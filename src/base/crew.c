@@ -10,9 +10,11 @@
 #include <unistd.h>
 
 #define PIECES_PER_THREAD 4
+#define USUAL_HELPERS 7 /* more pay only for a copy that lasts milliseconds */
 
 /* Below this, one core has done before a sleeping helper can start. */
 #define SHARED_COPY_BYTES MIB
+#define LONG_COPY_BYTES (64 * MIB)
 #define COPY_PIECE_BYTES (64 * KIB)
 #define MOST_COPY_PIECES 64
 
@@ -50,13 +52,13 @@ static void call_helpers(struct crew *crew, size_t count) {
         syscall(SYS_futex, &crew->calls, FUTEX_WAKE_PRIVATE, count);
 }
 
-/* Leaves half of the cores, since the daemon's processes and other clients poll meanwhile. */
+/* Leaves a quarter of the cores, since the daemon's processes poll meanwhile. */
 static size_t helpers_for(size_t pieces) {
     cpu_set_t cores;
     if (pieces / PIECES_PER_THREAD < 2 || sched_getaffinity(0, sizeof cores, &cores) != 0)
         return 0;
-    size_t spare = (size_t)CPU_COUNT(&cores) / 2;
-    return min_u64(min_u64(spare, pieces / PIECES_PER_THREAD - 1), MOST_HELPERS);
+    size_t count = (size_t)CPU_COUNT(&cores);
+    return min_u64(count - count / 4, pieces / PIECES_PER_THREAD) - 1;
 }
 
 static void hire(struct crew *crew, size_t count) {
@@ -69,8 +71,9 @@ static void hire(struct crew *crew, size_t count) {
     pthread_sigmask(SIG_SETMASK, &saved, NULL);
 }
 
-void crew_share(struct crew *crew, size_t pieces, crew_work *work, void *context) {
-    size_t helpers = helpers_for(pieces);
+static void share(struct crew *crew, size_t most_helpers, size_t pieces, crew_work *work,
+                  void *context) {
+    size_t helpers = min_u64(helpers_for(pieces), most_helpers);
     crew->work = work;
     crew->context = context;
     crew->unfinished = pieces;
@@ -81,6 +84,10 @@ void crew_share(struct crew *crew, size_t pieces, crew_work *work, void *context
     do_pieces(crew);
     while (crew->unfinished)
         sched_yield();
+}
+
+void crew_share(struct crew *crew, size_t pieces, crew_work *work, void *context) {
+    share(crew, USUAL_HELPERS, pieces, work, context);
 }
 
 struct copy {
@@ -100,7 +107,8 @@ void crew_copy(struct crew *crew, void *to, const void *from, size_t size) {
     if (size < SHARED_COPY_BYTES)
         memcpy(to, from, size);
     else
-        crew_share(crew, divide_up(size, copy.piece_size), copy_piece, &copy);
+        share(crew, size < LONG_COPY_BYTES ? USUAL_HELPERS : MOST_HELPERS,
+              divide_up(size, copy.piece_size), copy_piece, &copy);
 }
 
 void crew_dismiss(struct crew *crew) {

@@ -6,7 +6,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#define MOST_HELPERS 7
+#define MOST_HELPERS 11
 
 typedef void crew_work(void *context, size_t piece);
 

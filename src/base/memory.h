@@ -27,6 +27,11 @@ static inline uint64_t max_u64(uint64_t a, uint64_t b) {
     return a > b ? a : b;
 }
 
+static inline uint64_t hash_mix(uint64_t hash, uint64_t word) {
+    hash = (hash ^ word) * 0x9e3779b97f4a7c15;
+    return hash ^ hash >> 29;
+}
+
 #define U64_DIGITS 20
 
 /* Writes decimal digits, fills the rest with NULs, and returns how many digits. */

@@ -70,7 +70,7 @@ static bool nears_pinned_limit(kjit_client *client, uint64_t extra) {
     return client->mapped_bytes + extra > client->pinned_limit / 2;
 }
 
-static bool lacks_room(const kjit_client *client) {
+bool host_was_refused(const kjit_client *client) {
     return client->error.kind == KJIT_LIMIT || client->error.kind == KJIT_OUT_OF_MEMORY;
 }
 
@@ -78,7 +78,7 @@ static bool share(struct host *host, int fd) {
     kjit_client *client = host->client;
     kjit_result *result;
     while (!client_call_with_fd(client, "host.map", "{}", fd, &result)) {
-        if (!lacks_room(client))
+        if (!host_was_refused(client))
             return false;
         drop_idle_stages(client);
         /* The call goes on the socket, so it can overtake a `host.unmap` that makes room. */
@@ -215,7 +215,7 @@ struct host *stage_acquire(kjit_client *client, uint64_t size) {
             LL_PREPEND(client->stages, stage);
             break;
         }
-        if (refused || !client->stages || !lacks_room(client))
+        if (refused || !client->stages || !host_was_refused(client))
             return NULL;
         refused = true;
     }
@@ -245,6 +245,15 @@ void stage_release(kjit_client *client, struct host **stage) {
     if ((*stage)->size > POOL_MAX_BYTES)
         stage_destroy(client, *stage);
     *stage = NULL;
+}
+
+bool stage_give_way(kjit_client *client, struct host **stage, uint64_t size) {
+    if (!*stage || (*stage)->size <= stage_size_for((*stage)->taken) ||
+        smallest_idle(client, size) || !nears_pinned_limit(client, size))
+        return false;
+    stage_release(client, stage);
+    drop_idle_stages(client);
+    return true;
 }
 
 void stage_free_all(kjit_client *client) {

@@ -18,7 +18,7 @@ static void unprepare(kjit_job *job) {
 
 static void changed(kjit_job *job) {
     unprepare(job->root);
-    job->root->text.size = 0;
+    job->root->text.size = job->root->room_forms = 0;
 }
 
 static void note_mistake(kjit_job *job, struct error *error) {
@@ -44,7 +44,8 @@ static cJSON *parse(kjit_job *job, const char *json, const char *field) {
         return NULL;
     struct error error = {0};
     size_t size = strlen(json);
-    cJSON *tree = json_parse(json, size, JSON_KEEP_NUMBERS, &error);
+    bool of_items = field && strcmp(field, "args") == 0;
+    cJSON *tree = json_parse(json, size, of_items ? JSON_PLAIN : JSON_KEEP_NUMBERS, &error);
     job->root->text_estimate += size;
     if (!tree) {
         if (!*error.field && field)

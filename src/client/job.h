@@ -32,8 +32,8 @@ struct kjit_job {
     struct bytes text; /* empty when the description has changed */
     size_t text_estimate;
     char prepared[KJIT_HANDLE_SIZE];
-    uint64_t room_bytes;       /* what its large outputs took last time */
-    uint64_t asked_with_bytes; /* of input, at its last submission */
+    uint64_t room_bytes; /* what its large outputs took last time */
+    uint64_t room_forms; /* its load's `forms` then, or 0 if the description has changed */
     struct error mistake;
 };
 

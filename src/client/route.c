@@ -38,6 +38,9 @@ static bool weigh_array(kjit_client *client, kjit_value *value, struct load *loa
         load->staged_bytes += (is_read(value) + written) * round_up(value->size, STAGE_ALIGNMENT);
     if (written && !value->array.data && value->size >= ROOM_OUTPUT_BYTES)
         load->room_bytes += round_up(value->size, STAGE_ALIGNMENT);
+    load->forms = hash_mix(load->forms, wire->type);
+    for (uint32_t axis = 0; axis < wire->shape.rank; axis++)
+        load->forms = hash_mix(load->forms, wire->shape.dims[axis]);
     load->input_bytes += value->direction & DIRECTION_IN ? value->size : 0;
     load->delivers |= written && value->array.data && !value->host.handle;
     return true;
@@ -58,7 +61,7 @@ bool job_weigh(kjit_job *job, struct load *load) {
     struct error *error = &job->client->error;
     if (!job_check(job))
         return false;
-    *load = (struct load){0};
+    *load = (struct load){.forms = UINT64_MAX};
     kjit_value *value;
     DL_FOREACH (job->values, value) {
         if (value->form == FORM_UNSET)
@@ -105,6 +108,8 @@ bool job_route(kjit_job *job, const struct load *load, kjit_result *request) {
     if (load && load->staged_bytes &&
         !(request->stage = stage_acquire(job->client, load->staged_bytes)))
         return false;
+    if (request)
+        request->deliveries.size = request->names.size = 0;
     kjit_value *value;
     DL_FOREACH (job->values, value) {
         if (value->form == FORM_ARRAY)

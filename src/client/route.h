@@ -7,6 +7,7 @@ struct load {
     uint32_t value_count;
     uint64_t staged_bytes, input_bytes;
     uint64_t room_bytes; /* of the large outputs with NULL data */
+    uint64_t forms;      /* a hash of the arrays' types and shapes */
     bool delivers;       /* an output goes to ordinary memory */
 };
 

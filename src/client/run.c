@@ -62,15 +62,25 @@ static bool put_run(kjit_job *job, const struct load *load, struct wire_head hea
     return true;
 }
 
+static bool take_room(kjit_job *job, const struct load *load, kjit_result *request, uint64_t size) {
+    if (stage_give_way(job->client, &request->stage, size) && !job_route(job, load, request))
+        return false;
+    request->room = stage_acquire(job->client, size);
+    return request->room || host_was_refused(job->client);
+}
+
 static bool send_routed(kjit_job *job, const struct load *load, kjit_result *request,
                         enum wire_asking asking) {
     kjit_client *client = job->client;
-    uint64_t room = asking == WIRE_ONLY_ASK ? 0 : max_u64(job->room_bytes, load->room_bytes);
+    uint64_t size = asking == WIRE_ONLY_ASK ? 0 : max_u64(job->room_bytes, load->room_bytes);
     stage_release(client, &request->room);
-    if (room && !(request->room = stage_acquire(client, room)))
+    if (size && !take_room(job, load, request, size))
         return false;
-    struct wire_head head = {
-        .id = request->id, .room = room ? stage_handle(request->room) : NULL, .asking = asking};
+    struct wire_head head = {.id = request->id, .asking = asking};
+    if (request->room)
+        head.room = stage_handle(request->room);
+    else if (size) /* the ring may still do */
+        head.asking = WIRE_NEVER_ASK;
     if (!client_usable(client) || !put_run(job, load, head))
         return false;
     request_sent(client, request);
@@ -79,13 +89,11 @@ static bool send_routed(kjit_job *job, const struct load *load, kjit_result *req
 
 /* Later jobs would overtake a submission that was turned back, so it asks first or not at all. */
 static enum wire_asking submission_asks(kjit_job *job, const struct load *load) {
-    if (load->input_bytes == job->asked_with_bytes)
+    if (load->forms == job->room_forms)
         return WIRE_NEVER_ASK;
-    job->asked_with_bytes = load->input_bytes;
-    if (load->input_bytes < BULK_INPUT_BYTES) {
-        job->room_bytes = 0;
+    job->room_bytes = job->room_forms = 0;
+    if (load->input_bytes < BULK_INPUT_BYTES)
         return WIRE_NEVER_ASK;
-    }
     /* A false alarm only costs the question. */
     bool may_return = job_update_text(job) &&
                       (strstr(job->text.data, "\"template\"") || strstr(job->text.data, "\"out\""));
@@ -103,6 +111,7 @@ static bool send_run(kjit_job *job, kjit_result *request) {
     if (!send_routed(job, &load, request, asking) || !request_wait(job->client, request))
         return false;
     job->room_bytes = request->room_bytes;
+    job->room_forms = request->error ? 0 : load.forms;
     return !request->turned_back || send_routed(job, &load, request, WIRE_NEVER_ASK);
 }
 

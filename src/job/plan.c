@@ -25,8 +25,7 @@ static struct plan_op *last_op(const struct writer *writer) {
 }
 
 static void note_in_routine(struct writer *writer, uint64_t word) {
-    uint64_t mixed = (writer->plan.routine ^ word) * 0x9e3779b97f4a7c15;
-    writer->plan.routine = mixed ^ mixed >> 29;
+    writer->plan.routine = hash_mix(writer->plan.routine, word);
 }
 
 /* Returns the `extra` bytes after the op. */

@@ -310,8 +310,11 @@ static void take_off(struct request *request, struct seat *seat) {
 
 enum readiness dispatch_fly(struct request *request) {
     enum readiness readiness = dispatch_check(request, FOR_RUNNING);
-    if (readiness != READY || request->turned_back)
+    if (readiness != READY)
         return readiness;
+    /* It must not stand between flights, each of which is ordered only by the one before it. */
+    if (request->turned_back)
+        return request->session->flying ? WAITING : READY;
     if (must_wait(request))
         return WAITING;
     if (!request->reply_charged && !request_charge(request, request->reply_bytes))

@@ -254,6 +254,91 @@ static void long_sources_are_told_apart(UNUSED void **state) {
     }
 }
 
+static kjit_status submit_and_poll(kjit_job *job) {
+    kjit_status status = kjit_submit(job, 0);
+    return status ? status : kjit_poll(client, -1, NULL);
+}
+
+/* The daemon allows replies of 1 MiB, and 32 MiB of pinned memory. */
+static void a_room_follows_its_job_and_keeps_within_the_limit(UNUSED void **state) {
+    void *x = calloc(24, 1 << 20);
+    kjit_job *job = kjit_job_template(client, "scan");
+    kjit_value *input = kjit_arg(job, "x");
+    const kjit_array doubles = kjit_vector(KJIT_F64, x, 1 << 18);
+    kjit_set_input(input, doubles);
+    assert_ok(submit_and_poll(job));
+    kjit_set_input(input, ints(x, 3));
+    assert_ok(kjit_run(job, NULL));
+    kjit_set_input(input, doubles);
+    assert_ok(submit_and_poll(job));
+    kjit_set_input(input, ints(x, 1 << 19)); /* as many bytes, and twice the output */
+    assert_ok(submit_and_poll(job));
+
+    kjit_set_input(input, ints(NULL, 5 << 20));
+    assert_error(kjit_run(job, NULL), KJIT_LIMIT, "reply_bytes");
+    kjit_set_input(input, ints(x, 3));
+    run_once(job);
+
+    job = affine(x, NULL, 1, 0);
+    kjit_set_input(kjit_arg_at(job, X), ints(x, 6 << 20));
+    assert_ok(kjit_run(job, NULL));
+    kjit_set_input(kjit_arg_at(job, X), ints(x, 3 << 20));
+    kjit_set_output(kjit_arg_at(job, Y), ints(NULL, 3 << 20));
+    run_once(job);
+    free(x);
+}
+
+static void long_lists_given_as_args_are_still_separate(UNUSED void **state) {
+    char list[2 * 3000 + 2] = "[", *args;
+    for (int i = 0; i < 3000; i++)
+        memcpy(list + 1 + 2 * i, i < 2999 ? "0," : "0]", 2);
+    assert_true(asprintf(&args, "[%s,%s]", list, list) > 0);
+    kjit_job *job = kjit_job_source(client, source, "affine");
+    kjit_job_option(job, "args", args);
+    kjit_job_dims(job, "grid", 1, 1, 1);
+    kjit_job_dims(job, "block", 1, 1, 1);
+    kjit_set_int(kjit_arg_at(job, FACTOR), 1);
+    kjit_set_int(kjit_arg_at(job, COUNT), 1);
+    run_once(job);
+    free(args);
+}
+
+static bool give_up(UNUSED void *context) {
+    return true;
+}
+
+static kjit_job *spinning_on(const char *device, int *runs, bool endless) {
+    kjit_job *job = kjit_job_source(client,
+                                    "__global__ void k(int* runs, bool endless) { ++*runs; for "
+                                    "(volatile bool on = endless; on;); }",
+                                    "k");
+    kjit_job_dims(job, "grid", 1, 1, 1);
+    kjit_job_dims(job, "block", 1, 1, 1);
+    kjit_job_option(job, "device", device);
+    kjit_job_option(job, "timeout_ms", endless ? "700" : NULL);
+    kjit_set_inout(kjit_arg_at(job, 0), ints(runs, 1));
+    kjit_set_bool(kjit_arg_at(job, 1), endless);
+    assert_ok(kjit_prepare(job));
+    return job;
+}
+
+static void a_run_that_is_turned_back_keeps_the_order_across_devices(UNUSED void **state) {
+    int *runs = kjit_host_alloc(client, 8);
+    kjit_job *first = spinning_on("0", runs, true), *last = spinning_on("1", runs + 1, false),
+             *between = spinning_on("1", NULL, false);
+    assert_ok(kjit_run(last, NULL));
+    kjit_set_json(kjit_arg_at(between, 0), "{\"count\": 100000, \"out\": \"y\"}");
+    assert_ok(kjit_post(first));
+    kjit_watch(client, give_up, NULL);
+    assert_int_not_equal(kjit_run(between, NULL), KJIT_OK);
+    kjit_watch(client, NULL, NULL);
+    run_once(last);
+    assert_int_equal(runs[1], 2);
+    kjit_job_free(first);
+    kjit_job_free(between);
+    kjit_host_free(runs);
+}
+
 static void a_list_is_copied_and_takes_the_parameters_type(UNUSED void **state) {
     int y[4], x[4] = {1, 2, 3, 4};
     double numbers[] = {5, 6, 7, 8};
@@ -660,10 +745,6 @@ static bool is_stopped(pid_t pid) {
     return state == 'T';
 }
 
-static bool give_up(UNUSED void *context) {
-    return true;
-}
-
 static void a_dead_daemon_fails_every_request(UNUSED void **state) {
     int x = 1, y = 0;
     kjit_job *job = affine(&x, &y, 1, 1);
@@ -727,6 +808,9 @@ int main(int argc, char **argv) {
         TEST(a_failed_post_stops_a_run_that_needs_room),
         TEST(long_sources_are_told_apart),
         TEST(a_list_is_copied_and_takes_the_parameters_type),
+        TEST(a_room_follows_its_job_and_keeps_within_the_limit),
+        TEST(long_lists_given_as_args_are_still_separate),
+        TEST(a_run_that_is_turned_back_keeps_the_order_across_devices),
         TEST(host_memory_goes_by_reference),
         TEST(staging_and_host_memory_keep_within_the_daemons_limit),
         TEST(submissions_keep_their_tags_while_replies_pile_up),

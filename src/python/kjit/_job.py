@@ -10,7 +10,7 @@ import numpy as np
 
 from . import _native
 from ._types import Array, dtype_of
-from ._values import convert, plain, var
+from ._values import as_json, convert, plain, var
 
 if TYPE_CHECKING:
     from ._client import Client
@@ -26,6 +26,16 @@ def _with_positions(description: dict[str, Any], count: int) -> dict[str, Any]:
     given = description.get("args", [])
     places = [var(str(position)) for position in range(count)]
     return {**description, "args": [*given, *places]} if count else description
+
+
+def _setting_vars(node: Any, key: object = None, table: object = None) -> Iterator[str]:
+    """The vars that stand for no whole argument, constant or `init`, so the daemon takes none."""
+    if isinstance(node, dict) and node.keys() == {"var"} and isinstance(node["var"], str):
+        if table not in ("args", "constants") and key != "init":
+            yield node["var"]
+    elif isinstance(node, dict | list):
+        for inner, item in node.items() if isinstance(node, dict) else enumerate(node):
+            yield from _setting_vars(item, inner, key)
 
 
 def _new_native(
@@ -50,6 +60,7 @@ class Job:
         self._client, self._keys = client, keys
         self._arrays: dict[str, Any] = {}
         self._description = plain(keys, self._arrays)
+        self._settings = set(_setting_vars(self._description)) - self._arrays.keys()
         self._native = lru_cache(MOST_PREPARED)(partial(_new_native, client, self._description))
         self._written: dict[tuple[int, tuple[str, ...]], bytes] = {}
         self._seen_reply = ""
@@ -106,6 +117,8 @@ class Job:
         if named and not LAUNCH_KEYS.isdisjoint(named):
             given = [(key, named.pop(key)) for key in LAUNCH_KEYS if key in named]
             launch = tuple([(key, tuple(x) if type(x) is list else x) for key, x in given])
+        if self._settings:
+            named.update({name: as_json(named[name]) for name in self._settings & named.keys()})
         if self._arrays:
             named.update(self._arrays)
         count, names = form = len(args), tuple(named)

@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ._buffer import Buffer
 from ._types import WIRE_NAMES, Array, packed, type_code
 
 MOST_AXES = 8
+NUMBERS = int, float, np.integer, np.floating
 
 _seen_types: dict[np.dtype[Any], int] = {}
 
@@ -60,6 +62,11 @@ def plain(value: Any, arrays: dict[str, Any] | None = None) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def as_json(value: Any) -> Any:
+    """A value that becomes part of the job's description."""
+    return _Described(json.dumps(plain(value)))
+
+
 def convert(value: Any, written: bool, returning: list[tuple[Array, Array]]) -> Any:
     """A form that the extension takes. Enters a written array, and its copy, in `returning`."""
     if isinstance(value, np.ndarray):
@@ -73,9 +80,9 @@ def convert(value: Any, written: bool, returning: list[tuple[Array, Array]]) -> 
     if isinstance(value, list | tuple | range) and (doubles := _as_doubles(value)) is not None:
         return _Described(doubles)
     if value is None or isinstance(value, list | tuple | range | Mapping):
-        return _Described(json.dumps(plain(value)))
+        return as_json(value)
     value = value.item() if isinstance(value, np.generic) else value
-    if isinstance(value, int | float | str | Buffer):
+    if isinstance(value, int | float | str | Buffer | _Described):
         return value
     raise TypeError(
         f"a job's value cannot be of type {type(value).__name__}; pass a number, a NumPy array or "
@@ -85,15 +92,17 @@ def convert(value: Any, written: bool, returning: list[tuple[Array, Array]]) -> 
 
 def _as_doubles(items: Sequence[Any]) -> Array | None:
     """None unless they are evenly nested numbers that doubles hold exactly."""
+    level = items
+    for _ in range(MOST_AXES - 1):
+        if not set(map(type, level)) <= {list, tuple, range}:
+            break
+        level = list(chain.from_iterable(level))
+    if not level or not all(issubclass(kind, NUMBERS) for kind in set(map(type, level))):
+        return None
     try:
-        array = np.array(items)
-    except (TypeError, ValueError):
+        doubles = np.array(items, np.float64)
+    except (OverflowError, ValueError):
         return None
-    if array.dtype.kind not in "iuf" or not array.size or array.ndim > MOST_AXES:
-        return None
-    if array.ndim > 1 and any(isinstance(row, np.ma.MaskedArray) for row in items):
-        return None
-    doubles = array.astype(np.float64, copy=False)
     sizes = abs(doubles)
     return doubles if sizes.max() < 2**53 or not (sizes[sizes >= 2**53] < np.inf).any() else None
 
