@@ -328,6 +328,8 @@ static void a_run_that_is_turned_back_keeps_the_order_across_devices(UNUSED void
              *between = spinning_on("1", NULL, false);
     assert_ok(kjit_run(last, NULL));
     kjit_set_json(kjit_arg_at(between, 0), "{\"count\": 100000, \"out\": \"y\"}");
+    kjit_set_input(kjit_arg_at(first, 0),
+                   ints(runs, 1)); /* later jobs wait for a post with an output */
     assert_ok(kjit_post(first));
     kjit_watch(client, give_up, NULL);
     assert_int_not_equal(kjit_run(between, NULL), KJIT_OK);
