@@ -179,12 +179,11 @@ static const char *repeated_key(const cJSON *object) {
 static bool check_tree(struct scan *scan, const cJSON *node) {
     size_t index = 0;
     const char *key;
-    if (node->type == cJSON_Object && (key = repeated_key(node))) {
+    if (node->type == cJSON_Object && (key = repeated_key(node)))
         return fail(scan->error, KJIT_INVALID, key, "the key \"%.60s\" is given twice", key);
-    } else if (node->type == cJSON_Number && isinf(node->valuedouble)) {
+    if (node->type == cJSON_Number && isinf(node->valuedouble))
         return fail(scan->error, KJIT_INVALID, NULL,
                     "this number is too large for any type; infinity is \"inf\"");
-    }
     for (const cJSON *child = node->child; child; child = child->next, index++)
         if (!check_tree(scan, child))
             return child->string ? fail_within(scan->error, "%s", child->string)
