@@ -293,7 +293,8 @@ class Bench:
         return Contestant([BUILD / "bench/floor"], self._cubin_folder, {})
 
     def start_peer(self) -> Contestant:
-        return Contestant([sys.executable, HERE / "peers.py"], self._cubin_folder, {})
+        quiet = {"PYTHONWARNINGS": "ignore:resource_tracker"}  # a killed pool leaves semaphores
+        return Contestant([sys.executable, HERE / "peers.py"], self._cubin_folder, quiet)
 
     def shared(self, start: Callable[[], Contestant]) -> Contestant:
         """The one contestant that `start` makes; another if that has failed."""

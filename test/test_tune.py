@@ -75,3 +75,12 @@ def test_a_template_may_round_its_sums_differently(client):
 )
 def test_a_hopeless_space(client, space, kind):
     assert client.error("tune", **work([1, 2, 3, 4]), space=space).kind == kind
+
+
+def test_long_lists_in_a_space_are_tried_value_by_value(client):
+    space = {"carveout": list(range(0, 100, 6)), "block": [[4, 1, 1]]}
+    candidates = client.call("tune", **work([1, 2, 3, 4]), space=space)["candidates"]
+    assert sorted(each["carveout"] for each in candidates) == space["carveout"]
+    blocks = [[4, 1]] * 8
+    candidates = client.call("tune", **work([1, 2, 3, 4]), space={"block": blocks})["candidates"]
+    assert [each["block"] for each in candidates] == blocks

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define FEWEST_NUMBERS ((size_t)256)
-#define FEWEST_KEPT 4096 /* more than any list of settings, which callers may edit */
+#define FEWEST_NUMBERS 16 /* more than any shape or grid has */
+#define FEWEST_KEPT 4096  /* more than any list of settings, which callers may edit */
 #define SHORTEST_STRING 128
 #define PIECE_BYTES (64 * KIB)
 #define ROUND_PIECES 64
@@ -145,19 +145,19 @@ static void scan_rest(struct list_scan *whole) {
 
 size_t packs_try_list(struct packs *packs, const char *text, size_t start, size_t size,
                       enum json_mode mode) {
-    size_t ordinal = packs->opened++;
+    size_t ordinal = packs->opened++,
+           fewest = mode == JSON_KEEP_NUMBERS ? FEWEST_KEPT : FEWEST_NUMBERS;
     struct list_scan scan = {text + size, text + start, .shape.rank = 1};
     const char *first = descend(scan.start, scan.end, &scan.shape.rank);
-    if ((size_t)(scan.end - first) < 2 * FEWEST_NUMBERS || *first == '{' ||
-        (scan.shape.rank == 1 && memchr(first, ']', 2 * FEWEST_NUMBERS - 1)))
+    if ((size_t)(scan.end - first) < 2 * fewest || *first == '{' ||
+        (scan.shape.rank == 1 && memchr(first, ']', 2 * fewest - 1)))
         return start;
     bytes_extend(&scan.contents, sizeof(struct packed_list));
     scan.stop =
         scan_items(&scan, scan.start, piece_after(scan.start, scan.end), 0, scan.shape.dims);
     if (goes_on(&scan))
         scan_rest(&scan);
-    if (!scan.stop ||
-        shape_count(&scan.shape) < (mode == JSON_KEEP_NUMBERS ? FEWEST_KEPT : FEWEST_NUMBERS)) {
+    if (!scan.stop || shape_count(&scan.shape) < fewest) {
         bytes_free(&scan.contents);
         return start;
     }
