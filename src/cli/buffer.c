@@ -73,7 +73,7 @@ bool command_buffer_create(struct cli *cli) {
         !cli_count(cli, OPTION_DEVICE, &device) || !read_contents(cli, type, &contents) ||
         !cli_connect(cli))
         return false;
-    if (strncmp(cli->operands[1], "zeros:", 6) == 0)
+    if (text_after(cli->operands[1], "zeros:"))
         contents.data = NULL;
     struct bytes options = {0};
     bytes_printf(&options, "{\"device\":%llu,\"readonly\":%s,\"name\":", (unsigned long long)device,

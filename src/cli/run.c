@@ -119,7 +119,6 @@ bool command_tune(struct cli *cli) {
     bool ok = order_read(cli, &order) &&
               (json_get(order.tree, "space") ||
                cli_usage(cli, "say what to search, as in --try block=128,256,512")) &&
-
               cli_show(cli, order_call(cli, &order, "tune"), view_tune);
     order_free(&order);
     return ok;

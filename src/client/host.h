@@ -12,8 +12,8 @@ bool host_find(kjit_client *client, const void *data, uint64_t size, struct plac
 
 /* Waits for earlier requests if the pool is full. NULL on failure. */
 struct host *stage_acquire(kjit_client *client, uint64_t size);
-bool host_was_refused(
-    const kjit_client *client); /* that failure was for want of memory or descriptors */
+/* Whether that failure was for want of memory or descriptors. */
+bool host_was_refused(const kjit_client *client);
 /* Gives out the stage's next `size` bytes, rounded up to STAGE_ALIGNMENT. */
 void *stage_take(struct host *stage, uint64_t size, struct place *place);
 const char *stage_handle(const struct host *stage);

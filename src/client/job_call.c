@@ -68,9 +68,12 @@ kjit_status kjit_job_call(kjit_job *job, const char *method, kjit_result **resul
     bool reads_elements = strcmp(method, "tune") == 0;
     bool ok = (names_include(methods, method) ||
                fail_unknown(&client->error, KJIT_INVALID, "method", "method", method, methods)) &&
-              job_weigh(job, &load) && job_route(job, reads_elements ? &load : NULL, request) &&
-              job_print(job, put_value, &params) &&
-              client_send(client, request, method, params.data);
+              job_weigh(job, &load) && (!reads_elements || job_take_stage(job, &load, request));
+    if (ok) {
+        job_route(job, request->stage, NULL);
+        ok =
+            job_print(job, put_value, &params) && client_send(client, request, method, params.data);
+    }
     bytes_free(&params);
     return client_return(client, request_await(client, request, ok, result));
 }

@@ -31,7 +31,7 @@ kjit_result *request_new(kjit_client *client, bool keep) {
     client->spare = NULL;
     request->id = ++client->last_id;
     request->keep = keep;
-    request->submitted = request->abandoned = request->delivers = false;
+    request->submitted = request->abandoned = false;
     request->tag = 0;
     request->json = "{}";
     return request;

@@ -19,7 +19,6 @@ struct kjit_result {
     kjit_result *prev, *next;
     uint64_t id, tag;
     bool keep, submitted, abandoned, pending;
-    bool delivers;    /* to the arrays that its job gives as outputs */
     bool turned_back; /* it has not run, and needs a room of `room_bytes` */
     struct host *stage, *room;
     uint64_t room_bytes;

@@ -76,8 +76,8 @@ bool job_weigh(kjit_job *job, struct load *load) {
 
 /* Staged input and output never share memory, so that the daemon may run the job again after
  * another client's fault. */
-static void route(kjit_client *client, kjit_value *value, kjit_result *request) {
-    struct host *stage = request ? request->stage : NULL;
+static void route(kjit_client *client, kjit_value *value, struct host *stage,
+                  kjit_result *receiver) {
     struct array *wire = &value->wire.array;
     bool staged = is_staged(value);
     wire->source = ARRAY_ZEROS;
@@ -98,22 +98,22 @@ static void route(kjit_client *client, kjit_value *value, kjit_result *request) 
         return;
     const void *from = staged && stage ? stage_take(stage, value->size, &wire->into) : NULL;
     wire->out = from ? NULL : value->name;
-    if (request && request->delivers && value->array.data)
+    if (receiver && value->array.data)
         request_expect(
-            request, value->name,
+            receiver, value->name,
             (struct delivery){.to = value->array.data, .size = value->size, .staged = from});
 }
 
-bool job_route(kjit_job *job, const struct load *load, kjit_result *request) {
-    if (load && load->staged_bytes &&
-        !(request->stage = stage_acquire(job->client, load->staged_bytes)))
-        return false;
-    if (request)
-        request->deliveries.size = request->names.size = 0;
+bool job_take_stage(kjit_job *job, const struct load *load, kjit_result *request) {
+    return !load->staged_bytes || (request->stage = stage_acquire(job->client, load->staged_bytes));
+}
+
+void job_route(kjit_job *job, struct host *stage, kjit_result *receiver) {
+    if (receiver)
+        receiver->deliveries.size = receiver->names.size = 0;
     kjit_value *value;
     DL_FOREACH (job->values, value) {
         if (value->form == FORM_ARRAY)
-            route(job->client, value, request);
+            route(job->client, value, stage, receiver);
     }
-    return true;
 }

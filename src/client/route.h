@@ -15,7 +15,10 @@ bool job_check(const kjit_job *job);
 /* Checks the job and each value, before anything is copied or sent. */
 bool job_weigh(kjit_job *job, struct load *load);
 
-/* Fills in each array's form on the wire, and copies large inputs to a stage that `request` gets.
- * With no `load`, large arrays keep only their type and shape. A NULL `request` receives nothing.
+/* Gives the request the stage that the load needs, if any. */
+bool job_take_stage(kjit_job *job, const struct load *load, kjit_result *request);
+
+/* Fills in each array's form on the wire, and copies large inputs to the stage; with none, they
+ * keep only their type and shape. The `receiver`, if any, will write the outputs to their arrays.
  */
-bool job_route(kjit_job *job, const struct load *load, kjit_result *request);
+void job_route(kjit_job *job, struct host *stage, kjit_result *receiver);

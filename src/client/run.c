@@ -62,8 +62,15 @@ static bool put_run(kjit_job *job, const struct load *load, struct wire_head hea
     return true;
 }
 
+static bool stage_arrays(kjit_job *job, const struct load *load, kjit_result *request) {
+    if (!job_take_stage(job, load, request))
+        return false;
+    job_route(job, request->stage, request);
+    return true;
+}
+
 static bool take_room(kjit_job *job, const struct load *load, kjit_result *request, uint64_t size) {
-    if (stage_give_way(job->client, &request->stage, size) && !job_route(job, load, request))
+    if (stage_give_way(job->client, &request->stage, size) && !stage_arrays(job, load, request))
         return false;
     request->room = stage_acquire(job->client, size);
     return request->room || host_was_refused(job->client);
@@ -102,8 +109,7 @@ static enum wire_asking submission_asks(kjit_job *job, const struct load *load) 
 
 static bool send_run(kjit_job *job, kjit_result *request) {
     struct load load;
-    request->delivers = true;
-    if (!job_weigh(job, &load) || !job_route(job, &load, request))
+    if (!job_weigh(job, &load) || !stage_arrays(job, &load, request))
         return false;
     enum wire_asking asking = request->submitted ? submission_asks(job, &load) : WIRE_ASK_IF_SHORT;
     if (asking == WIRE_NEVER_ASK)
@@ -135,7 +141,7 @@ kjit_status kjit_post(kjit_job *job) {
     if (load.staged_bytes || load.room_bytes || load.delivers)
         return kjit_run(job, NULL);
     client->posted = true;
-    return client_return(client, job_route(job, NULL, NULL) &&
-                                     put_run(job, &load, (struct wire_head){0}) &&
-                                     client_flush(client));
+    job_route(job, NULL, NULL);
+    return client_return(client,
+                         put_run(job, &load, (struct wire_head){0}) && client_flush(client));
 }

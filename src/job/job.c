@@ -377,7 +377,6 @@ void job_release(struct job *job) {
 }
 
 bool job_fail_in_step(const struct job *job, uint32_t step, struct error *error) {
-    bool of_whole_job =
-        strncmp(error->field, "vars.", 5) == 0 || strncmp(error->field, "temps.", 6) == 0;
+    bool of_whole_job = text_after(error->field, "vars.") || text_after(error->field, "temps.");
     return job && job->has_steps && !of_whole_job ? fail_within(error, "steps[%u]", step) : false;
 }

@@ -44,7 +44,7 @@ static const char *find_text(const struct bytes *files, const char *name) {
 
 static void list_stock(struct folder *folder) {
     for (const struct embedded_file *file = embedded_files; file->path; file++)
-        if (strncmp(file->path, STOCK_FOLDER "/", sizeof STOCK_FOLDER) == 0)
+        if (text_after(file->path, STOCK_FOLDER "/"))
             bytes_append(&folder->files,
                          &(struct named_text){file->path + sizeof STOCK_FOLDER, file->text},
                          sizeof(struct named_text));

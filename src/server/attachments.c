@@ -57,11 +57,9 @@ static bool attach_host(struct request *request, struct operand *operand, const 
 static bool attach_room(struct request *request) {
     struct operand *whole = ARENA_NEW(&request->run.arena, struct operand, 1);
     whole->field = "room";
-    struct holding *host =
-        holding_find(request->session, request->run.room.handle, true, &request->error);
-    if (host)
-        request->room = attachment_add(request, host, whole, true, 0);
-    return host;
+    if (attach_host(request, whole, &(struct place){.handle = request->run.room.handle}, true))
+        request->room = request->attachments;
+    return request->room;
 }
 
 bool attachments_find(struct request *request) {
@@ -200,8 +198,8 @@ void attachments_heal(const struct request *request) {
         attachment->holding->tainted &= !attachment->heals;
 }
 
-/* Pinning may have failed for want of memory, so the next job tries again, unless another
- * than this one and the table refers to the holding. */
+/* Pinning may have failed for want of memory, so its last user lets the next job try again. The
+ * other reference is the table's. */
 static void forget_failed_pin(const struct request *request, const struct attachment *attachment) {
     if (attachment->holding->gpu || attachment->holding->references != 2 || !request->error.kind ||
         !request->gpu)

@@ -45,8 +45,8 @@ static struct array *array_of(const struct request *request) {
 }
 
 static bool check_name(struct request *request, const char *name) {
-    if (!*name || strlen(name) > LONGEST_BUFFER_NAME || strncmp(name, "b:", 2) == 0 ||
-        strncmp(name, "h:", 2) == 0)
+    if (!*name || strlen(name) > LONGEST_BUFFER_NAME || text_after(name, "b:") ||
+        text_after(name, "h:"))
         return fail(
             &request->error, KJIT_INVALID, "name",
             "a name has 1 to %d bytes, and does not begin with \"b:\" or \"h:\" as handles do",

@@ -84,7 +84,7 @@ static const char *home_folder(void) {
 }
 
 static const char *resolved(struct config *config, const char *base, const char *path) {
-    if (strncmp(path, "~/", 2) == 0 && home_folder())
+    if (text_after(path, "~/") && home_folder())
         return arena_printf(&config->arena, "%s%s", home_folder(), path + 1);
     return arena_adopt(&config->arena, path_beside(base, path));
 }

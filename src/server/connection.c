@@ -427,13 +427,17 @@ static bool admit(struct server *server, int fd, struct ucred *peer, struct erro
                 "the daemon has its %" PRIu64 " connections (limits.connections)", most);
 }
 
+static bool start_watching(struct server *server, struct connection *connection, int fd,
+                           struct error *error) {
+    return uv_poll_init(&server->loop, &connection->poll, fd) == 0 ||
+           fail(error, KJIT_LIMIT, NULL, "the daemon cannot watch another connection");
+}
+
 void connection_accept(struct server *server, int fd) {
     struct error error = {0};
     struct ucred peer;
     struct connection *connection = xcalloc(1, sizeof *connection);
-    if (!admit(server, fd, &peer, &error) ||
-        (uv_poll_init(&server->loop, &connection->poll, fd) != 0 &&
-         !fail(&error, KJIT_LIMIT, NULL, "the daemon cannot watch another connection"))) {
+    if (!admit(server, fd, &peer, &error) || !start_watching(server, connection, fd, &error)) {
         struct bytes line = {0};
         rpc_render(&(struct request){.error = error}, &line);
         socket_send(fd, line.data, line.size, -1);

@@ -152,8 +152,10 @@ static uint64_t reply_size(const struct request *request) {
     /* The most characters that an element of each size prints as, with its comma. */
     static const uint8_t printed[] = {[1] = 5, [2] = 15, [4] = 17, [8] = 25};
     uint64_t size = 0;
-    if (request->transport == FROM_RING_BINARY || request->transport == FROM_WITHIN)
-        return request->transport == FROM_WITHIN ? 0 : request->run.output_bytes;
+    if (request->transport == FROM_WITHIN)
+        return 0;
+    if (request->transport == FROM_RING_BINARY)
+        return request->run.output_bytes;
     for (const struct placement *placement = request->run.placements; placement;
          placement = placement->next) {
         size_t element = type_size(placement->operand->value.array.type);

@@ -77,8 +77,8 @@ static struct request *parse_request(cJSON *envelope, const struct job_setting *
 static struct request *parse_flawed(cJSON *root, const struct error *flaw) {
     struct request *request = request_new();
     parse_envelope(request, root);
-    const char *field = flaw->field + (strncmp(flaw->field, "params.", 7) == 0 ? 7 : 0);
-    fail(&request->error, flaw->kind, field, "%s", flaw->message);
+    const char *within = text_after(flaw->field, "params.");
+    fail(&request->error, flaw->kind, within ? within : flaw->field, "%s", flaw->message);
     return request;
 }
 

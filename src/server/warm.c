@@ -95,8 +95,8 @@ static enum readiness advance_visit(struct request *request) {
         return readiness;
     const struct kernel *kernel = request->run.launches->kernel;
     struct target own = dispatch_target(server, request->gpu, &(struct spec){0});
-    bool loadable = strncmp(kernel->target.arch, own.arch, strlen(own.arch)) == 0 &&
-                    (!own.simulated || kernel->host_code.size);
+    bool loadable =
+        text_after(kernel->target.arch, own.arch) && (!own.simulated || kernel->host_code.size);
     return loadable ? dispatch_load(request) : READY;
 }
 
